@@ -1,0 +1,53 @@
+"""Find a server program: on PATH, or else from conda-forge, which needs no root and no Docker."""
+
+import asyncio
+import fcntl
+import shutil
+import sys
+from pathlib import Path
+
+from devtools import REPOSITORY
+
+SERVERS = REPOSITORY / ".servers"
+
+
+def find_program(name: str, *, package: str) -> Path:
+    """Return the path of `name`, fetching conda-forge's `package` if it is not on PATH."""
+    if found := shutil.which(name):
+        return Path(found)
+
+    prefix = SERVERS / package
+    complete = prefix / ".complete"
+    SERVERS.mkdir(exist_ok=True)
+    with (SERVERS / ".lock").open("w") as lock:
+        # Parallel test processes all ask at once: one fetches, and the others wait for it.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            print(
+                f"No {name} on PATH: fetching conda-forge's {package} into {prefix}",
+                file=sys.stderr,
+            )
+            shutil.rmtree(prefix, ignore_errors=True)
+            try:
+                asyncio.run(_fetch(package, prefix))
+            except Exception as error:
+                raise RuntimeError(
+                    f"Could not fetch {package} from conda-forge: {error}\n"
+                    f"Check the network, or put a {name} on PATH."
+                ) from error
+            complete.touch()
+    return prefix / "bin" / name
+
+
+async def _fetch(package: str, prefix: Path) -> None:
+    # A large native library, which most runs never need.
+    import rattler
+
+    cache = SERVERS / ".cache"
+    records = await rattler.solve(
+        ["conda-forge"],
+        [package],
+        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)

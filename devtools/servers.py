@@ -1,0 +1,111 @@
+"""Throwaway servers on free loopback ports."""
+
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from devtools.processes import end, spawn
+from devtools.programs import find_program
+
+HOST = "127.0.0.1"
+
+_PORT_ATTEMPTS = 10
+_PATIENCE_SECONDS = 30
+
+
+class ServerError(RuntimeError):
+    """A server did not start. The message holds its log."""
+
+
+def free_port() -> int:
+    """A loopback port that is free now. Another process may still take it first."""
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return int(probe.getsockname()[1])
+
+
+def redis_program() -> Path:
+    return find_program("redis-server", package="redis-server")
+
+
+class RedisServer:
+    """A `redis-server` in a temporary directory, without persistence unless the arguments ask.
+
+    `start` after `stop` or `kill` reuses the port and the directory. Leaving the `with` block
+    kills the server and removes the directory.
+    """
+
+    def __init__(self, *extra_args: str) -> None:
+        self.directory = Path(tempfile.mkdtemp(prefix="redis-"))
+        self.port = 0  # chosen by the first start
+        self._extra_args = extra_args
+        self._log = self.directory / "redis.log"
+        self._process: subprocess.Popen[Any] | None = None
+
+    def __enter__(self) -> "RedisServer":
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.kill()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def start(self) -> None:
+        """Return once the server accepts connections. Does nothing if it is running."""
+        if self._process is not None and self._process.poll() is None:
+            return
+        for _ in range(_PORT_ATTEMPTS):
+            port = self.port or free_port()
+            if self._launch(port):
+                self.port = port
+                return
+            if "already in use" not in self._read_log():
+                break
+            time.sleep(0.2)
+        raise ServerError(f"redis-server did not start on port {port}:\n{self._read_log()}")
+
+    def stop(self) -> None:
+        """Shut down in order (SIGTERM), which saves the data if persistence is on."""
+        if self._process is None:
+            return
+        try:
+            self._process.terminate()
+            self._process.wait(_PATIENCE_SECONDS)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """Crash (SIGKILL)."""
+        if self._process is not None:
+            end(self._process)
+            self._process = None
+
+    def _launch(self, port: int) -> bool:
+        self.kill()
+        command = [str(redis_program()), "--bind", HOST, "--port", str(port)]
+        command += ["--dir", str(self.directory)]
+        # `--save` accumulates, so the default would spoil a caller's own.
+        if "--save" not in self._extra_args:
+            command += ["--save", ""]
+        with self._log.open("wb") as log:
+            self._process = spawn([*command, *self._extra_args], stdout=log, stderr=log)
+
+        # Its own log, not a PING, says that it is up: whoever took the port would answer a PING.
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            if "ready to accept connections" in self._read_log().lower():
+                return True
+            time.sleep(0.005)
+        self.kill()
+        return False
+
+    def _read_log(self) -> str:
+        return self._log.read_text(errors="replace")
