@@ -1,0 +1,1 @@
+"""Run Celery's and Kombu's own integration tests on `watermarks://`."""

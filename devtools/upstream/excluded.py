@@ -1,0 +1,3 @@
+"""Upstream tests that cannot pass on `watermarks://`, as "class::test": reason."""
+
+EXCLUDED: dict[str, str] = {}
