@@ -1,0 +1,115 @@
+"""Every exception that this package raises."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class WatermarksError(Exception):
+    """The root of all of them."""
+
+
+class ConfigurationError(WatermarksError, ValueError):
+    """A URL, transport option, task option or call option is misspelt or impossible."""
+
+
+class StoreUnavailable(WatermarksError):
+    """Redis cannot be reached, or cannot serve for now. Kombu reconnects and retries."""
+
+
+class StoreError(WatermarksError):
+    """Redis answered with an error that trying again will not mend."""
+
+
+class UnsupportedStore(StoreError):
+    """The server is too old, or holds a store that a newer release wrote."""
+
+
+class NotStored(WatermarksError):
+    """The broker is healthy, and has decided not to store a send."""
+
+
+class MessageTooLarge(NotStored):
+    """One message is larger than `max_message_bytes`."""
+
+    def __init__(self, size: int, limit: int) -> None:
+        super().__init__(size, limit)
+        self.size = size
+        self.limit = limit
+
+    def __str__(self) -> str:
+        return (
+            f"The message takes {self.size:,} bytes and max_message_bytes is {self.limit:,}, so it "
+            "was not stored. Send a reference to the data instead, or raise max_message_bytes."
+        )
+
+
+class Unroutable(NotStored):
+    """No queue is bound to receive a task, or a `mandatory` message."""
+
+    def __init__(self, exchange: str, routing_key: str) -> None:
+        super().__init__(exchange, routing_key)
+        self.exchange = exchange
+        self.routing_key = routing_key
+
+    def __str__(self) -> str:
+        return (
+            f"No queue is bound to exchange {self.exchange!r} for routing key "
+            f"{self.routing_key!r}, so the message was not stored. Correct the route, or declare "
+            "the queue first."
+        )
+
+
+class DuplicateSend(NotStored):
+    """An earlier send used this `idempotency_key`. `apply_async` turns it into that result."""
+
+    def __init__(self, task_id: str) -> None:
+        super().__init__(task_id)
+        self.task_id = task_id
+
+    def __str__(self) -> str:
+        return f"Task {self.task_id} already has this idempotency_key, so nothing was stored."
+
+
+class QueueSaturated(NotStored):
+    """A full queue refused new work.
+
+    `reason` names the limit that was met: `hard`, `hard_bytes`, `ceiling`, `ceiling_bytes`,
+    `memory` (Redis's `maxmemory`) or `soft` (`feed` gave up waiting). `depth` counts messages;
+    `limit` is in bytes where the reason is about bytes. `retry_after` is in seconds.
+    `can_fit` is false when even an empty queue would refuse this send.
+    """
+
+    def __init__(
+        self,
+        queue: str,
+        depth: int,
+        limit: int,
+        reason: str = "hard",
+        retry_after: float = 1.0,
+        can_fit: bool = True,
+    ) -> None:
+        # Pickle, and Celery's result backends, rebuild an exception from its `args`.
+        arguments: tuple[Any, ...] = (queue, depth, limit, reason, retry_after, can_fit)
+        super().__init__(*arguments)
+        self.queue = queue
+        self.depth = depth
+        self.limit = limit
+        self.reason = reason
+        self.retry_after = retry_after
+        self.can_fit = can_fit
+
+    def __str__(self) -> str:
+        setting = "Redis's maxmemory" if self.reason == "memory" else f"its {self.reason!r} limit"
+        unit = " bytes" if self.reason.endswith(("bytes", "memory")) else ""
+        if self.can_fit:
+            return (
+                f"Queue {self.queue!r} is saturated at depth {self.depth}: the send would pass "
+                f"{setting} of {self.limit}{unit}, so it was refused. Retry in "
+                f"{self.retry_after:.0f} s, add workers, or raise the limit."
+            )
+        return (
+            f"Queue {self.queue!r} (depth {self.depth}) refused a send that could never fit: alone "
+            f"it passes {setting} of {self.limit}{unit}. Send many tasks with "
+            "celery_watermarks.feed(), send less, or raise the limit."
+        )

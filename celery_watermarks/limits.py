@@ -1,0 +1,140 @@
+"""A queue's limits: how they are written in the settings, and which ones apply to a name."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from functools import partial
+
+from celery_watermarks import values
+from celery_watermarks.errors import ConfigurationError
+
+OVERFLOW_POLICIES = ("reject-publish", "reject-publish-dlx", "drop-head")
+MAILBOX_PREFIX = "mailbox:"
+
+_WILDCARD = re.compile(r"\*|\?|\[!?.[^\]]*\]")
+_READERS: dict[str, Callable[[str, object], object]] = {
+    "soft": partial(values.count, least=1),
+    "hard": values.count,
+    "hard_bytes": values.size,
+    "ceiling": values.count,
+    "ceiling_bytes": values.size,
+    "overflow": partial(values.choice, choices=OVERFLOW_POLICIES),
+    "count_scheduled": values.flag,
+    "enforce": values.flag,
+    "max_dead": partial(values.count, least=1),
+    "max_dead_bytes": values.size,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """The value of one pattern. `None` is no limit."""
+
+    soft: int | None = None
+    hard: int | None = None
+    hard_bytes: int | None = None
+    ceiling: int | None = None
+    ceiling_bytes: int | None = None
+    overflow: str = "reject-publish"
+    count_scheduled: bool = True
+    enforce: bool = True
+    max_dead: int = 100_000
+    max_dead_bytes: int = 256_000_000
+
+    @property
+    def refuses(self) -> bool:
+        return self.enforce and (self.hard is not None or self.hard_bytes is not None)
+
+    def with_ceilings(self) -> Limits:
+        def ceiling(given: int | None, hard: int | None) -> int | None:
+            return given if given is not None or hard is None else 2 * hard
+
+        return dataclasses.replace(
+            self,
+            ceiling=ceiling(self.ceiling, self.hard),
+            ceiling_bytes=ceiling(self.ceiling_bytes, self.hard_bytes),
+        )
+
+    def with_hard_marks_of(self, declared: Limits) -> Limits:
+        limits = self
+        if declared.hard is not None:
+            soft = None if self.soft is None else min(self.soft, declared.hard) or None
+            limits = dataclasses.replace(limits, soft=soft, hard=declared.hard, ceiling=None)
+        if declared.hard_bytes is not None:
+            limits = dataclasses.replace(limits, hard_bytes=declared.hard_bytes, ceiling_bytes=None)
+        return limits
+
+    def to_json(self) -> str:
+        return json.dumps({key: value for key, value in vars(self).items() if value is not None})
+
+    @classmethod
+    def from_json(cls, stored: str | bytes) -> Limits:
+        # A later release may store keys that this one does not know.
+        return cls(**{key: value for key, value in json.loads(stored).items() if key in _READERS})
+
+    def __str__(self) -> str:
+        unset = vars(Limits())
+        given = [f"{key}={value}" for key, value in vars(self).items() if value != unset[key]]
+        return ", ".join(given) or "no limits"
+
+
+def parse_limits(where: str, given: object) -> Limits:
+    if not isinstance(given, Mapping):
+        values.refuse(where, given, "a dict such as {'soft': 1000, 'hard': 10000}, or None")
+    parsed = {}
+    for key, value in given.items():
+        values.check_known(where, key, _READERS)
+        if value is not None:
+            parsed[key] = _READERS[key](f"{where}[{key!r}]", value)
+    limits = Limits(**parsed)  # type: ignore[arg-type]
+    for lower, upper in (("soft", "hard"), ("hard", "ceiling"), ("hard_bytes", "ceiling_bytes")):
+        low, high = getattr(limits, lower), getattr(limits, upper)
+        if low is not None and high is not None and low > high:
+            raise ConfigurationError(
+                f"In {where}, {lower} ({low}) is above {upper} ({high}). "
+                f"Lower {lower}, or raise {upper}."
+            )
+        if low is None and high is not None and lower != "soft":
+            raise ConfigurationError(
+                f"In {where}, {upper} is set without {lower}, the mark that it overdraws. "
+                f"Set {lower}, or remove {upper}."
+            )
+    return limits
+
+
+def parse_patterns(given: object) -> dict[str, Limits | None]:
+    """Read the `watermarks` option. `None` as a value asks for that pattern's removal."""
+    if not isinstance(given, Mapping):
+        values.refuse("watermarks", given, "a dict such as {'*': {'soft': 1000, 'hard': 10000}}")
+    patterns: dict[str, Limits | None] = {}
+    for pattern, limits in given.items():
+        if not isinstance(pattern, str) or not pattern:
+            values.refuse("A key of watermarks", pattern, "a queue's name or a glob")
+        if pattern in _READERS and limits is not None and not isinstance(limits, Mapping):
+            raise ConfigurationError(
+                f"watermarks[{pattern!r}] names no queue. Put limits under a queue's name or a "
+                f"glob: {{'*': {{{pattern!r}: {limits!r}}}}}."
+            )
+        where = f"watermarks[{pattern!r}]"
+        patterns[pattern] = None if limits is None else parse_limits(where, limits)
+    return patterns
+
+
+def resolve(queue: str, patterns: Mapping[str, Limits], declared: Limits | None = None) -> Limits:
+    """The limits of one queue. `declared` holds those of Kombu's `Queue(max_length=...)`."""
+    if queue in patterns:
+        return patterns[queue].with_ceilings()
+    is_mailbox = queue.startswith(MAILBOX_PREFIX)
+    matching = [
+        pattern
+        for pattern in patterns
+        if pattern.startswith(MAILBOX_PREFIX) == is_mailbox and fnmatchcase(queue, pattern)
+    ]
+    # The pattern itself breaks ties, so that every process picks the same one.
+    best = max(matching, key=lambda glob: (len(_WILDCARD.sub("", glob)), glob), default=None)
+    limits = Limits() if best is None else patterns[best]
+    return (limits.with_hard_marks_of(declared) if declared else limits).with_ceilings()

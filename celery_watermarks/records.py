@@ -1,0 +1,113 @@
+"""The values that pass between the layers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal, NamedTuple
+
+State = Literal["ok", "soft", "saturated"]
+
+CONTROL_LANE = 0
+
+
+class Admission(str, Enum):
+    """Which rule judges a send."""
+
+    ORDINARY = "ordinary"
+    BODY = "body"
+    GROUP = "group"
+    PACED = "paced"
+    CONTINUATION = "continuation"
+    CONTROL = "control"
+    OUTBOX = "outbox"
+
+    @property
+    def exempt(self) -> bool:
+        return self in (Admission.CONTINUATION, Admission.CONTROL, Admission.OUTBOX)
+
+
+@dataclass(slots=True)
+class Outgoing:
+    """A message on its way into one queue."""
+
+    queue: str
+    id: str
+    """The publish's id, which is not the task's."""
+    task_id: str
+    envelope: bytes
+    admission: Admission = Admission.ORDINARY
+    lane: int = 1
+    """`CONTROL_LANE`, or one more than the priority. Lower lanes are claimed first."""
+    due_ms: int = 0
+    idempotency_key: str = ""
+    transient_seconds: float = 0
+    """Not zero for Celery's own replies: how long their queue outlives its last use."""
+
+
+class Claimed(NamedTuple):
+    id: bytes
+    task_id: str
+    envelope: bytes
+    redelivered: bool
+    alone: bool
+    """Its next lost lease would bury it, so nothing else may run beside it."""
+    revoked: bool
+
+
+@dataclass(frozen=True)
+class QueueEvent:
+    """Something that a script did, which the process that ran it must announce."""
+
+    kind: Literal["opened", "closed", "buried", "trimmed"]
+    queue: str
+    amount: int
+    """The depth for an episode; otherwise how many messages."""
+    mark: int
+    detail: str
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    name: str
+    state: State
+    depth: int
+    ready: int
+    leased: int
+    scheduled: int
+    bytes: int
+    dead: int
+    oldest_age: float
+    """Seconds that the longest-waiting ready message has waited; 0 if none is ready."""
+    soft: int | None
+    hard: int | None
+    hard_bytes: int | None
+    ceiling: int | None
+    overflow: str
+    enforce: bool
+    drain_rate: float
+    """Acknowledgements a second, smoothed."""
+    counters: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Letter:
+    """A dead letter as Redis holds it."""
+
+    id: str
+    queue: str
+    reason: str
+    detail: str
+    buried_at: float
+    starts: int
+    task_id: str
+    envelope: bytes
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    id: str
+    queue: str
+    due_at: float
+    task_id: str
+    envelope: bytes

@@ -1,0 +1,49 @@
+"""The only code that talks to Redis. It knows nothing of Celery or Kombu."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from celery_watermarks.limits import Limits
+from celery_watermarks.records import QueueEvent
+from celery_watermarks.store.catalog import Catalog
+from celery_watermarks.store.exchanges import Exchanges
+from celery_watermarks.store.keys import Keys
+from celery_watermarks.store.leasing import Leasing
+from celery_watermarks.store.letters import Letters
+from celery_watermarks.store.publishing import Publishing
+from celery_watermarks.store.queues import Queues
+from celery_watermarks.store.server import Endpoint, Server
+from celery_watermarks.store.session import Session
+from celery_watermarks.store.subscriber import Subscriber
+
+
+@dataclass(frozen=True)
+class StoreSettings:
+    endpoint: Endpoint
+    prefix: str
+    patterns: Mapping[str, Limits | None]
+    lease_seconds: float
+    delivery_limit: int
+    idempotency_seconds: float
+
+
+class Store:
+    """Connects when first used. Writes its patterns when it first uses a durable queue."""
+
+    def __init__(self, settings: StoreSettings, listener: Callable[[QueueEvent], None]) -> None:
+        self.settings = settings
+        self.keys = Keys(settings.prefix, settings.endpoint.db)
+        session = Session(Server(settings.endpoint), self.keys, listener)
+        self.catalog = Catalog(session, settings.patterns)
+        self.publishing = Publishing(session, self.catalog, settings.idempotency_seconds)
+        self.leasing = Leasing(
+            session, self.catalog, settings.lease_seconds, settings.delivery_limit
+        )
+        self.queues = Queues(session, self.catalog)
+        self.letters = Letters(session)
+        self.exchanges = Exchanges(session)
+
+    def subscriber(self) -> Subscriber:
+        return Subscriber(self.settings.endpoint)

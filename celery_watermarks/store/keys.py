@@ -1,0 +1,97 @@
+"""Every key and channel of the store. All start with `<global_keyprefix>watermarks:`.
+
+`{catalog}`           hash: `format`, `epoch`, `revision`, `spread`, `pattern:<glob>` and
+                      `declared:<queue>`. Every format keeps this key and its `format` field.
+`v1:{catalog}:queues` set: the names of the durable queues
+`v1:exchange:<name>`  hash: `type`, and a field for each binding of a durable queue
+`v1:{keys}:tasks`     hash: idempotency key -> the first task's id
+`v1:{keys}:expiry`    sorted set: idempotency key -> when it is free again
+
+A queue's keys are `v1:{q:<name>}:<part>`, so they share a hash tag:
+
+`meta`        hash: its limits, bytes, episode and counters. Also the channel that wakes consumers.
+`messages`    hash: id -> message, for every message that is not yet acknowledged
+`ready`       sorted set: id -> place, for those that `drop-head` may drop
+`exempt`      sorted set: id -> place, for the other ready ones
+`leased`      sorted set: id -> when its lease lapses
+`scheduled`   sorted set: id -> when it is due
+`deliveries`  hash: id -> place, starts and token (see lua/include/delivery.lua)
+`by_task`     hash: task id -> id, for scheduled messages
+`recent`      sorted set: ids that have left the queue -> when to forget them
+`relayed`     sorted set: the same for outbox rows, which are remembered longer
+`revoked`     sorted set: task id -> when it was revoked
+`dead`        sorted set: the order in which dead letters are listed and trimmed
+`letters`     hash: id -> dead letter
+`untold`      sorted set: dead letters whose waiters must be told -> when to try
+
+No key of a durable queue has a TTL, since `volatile-lru` would evict it.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+FORMAT = 1
+
+QUEUE_PARTS = (
+    "meta",
+    "messages",
+    "ready",
+    "exempt",
+    "leased",
+    "scheduled",
+    "deliveries",
+    "by_task",
+    "recent",
+    "relayed",
+    "revoked",
+    "dead",
+    "letters",
+    "untold",
+)
+
+
+def escape(name: str) -> str:
+    """One-to-one, and free of braces, colons, slashes and glob characters."""
+    return quote(name, safe="@", errors="surrogatepass")
+
+
+def unescape(escaped: bytes) -> str:
+    return unquote(escaped.decode(), errors="surrogatepass")
+
+
+@lru_cache(maxsize=4096)
+def _queue_keys(root: str, queue: str, parts: tuple[str, ...]) -> tuple[bytes, ...]:
+    return tuple(f"{root}{{q:{escape(queue)}}}:{part}".encode() for part in parts)
+
+
+class Keys:
+    def __init__(self, prefix: str, db: int) -> None:
+        self._root = f"{prefix}watermarks:v{FORMAT}:"
+        self.catalog = f"{prefix}watermarks:{{catalog}}"
+        self.registry = f"{self._root}{{catalog}}:queues"
+        self.idempotency = (f"{self._root}{{keys}}:tasks", f"{self._root}{{keys}}:expiry")
+        # Redis shares channels between its databases.
+        self._topics = f"{self._root}fanout:{db}:"
+
+    def of_queue(self, queue: str, parts: tuple[str, ...]) -> tuple[bytes, ...]:
+        return _queue_keys(self._root, queue, parts)
+
+    def part(self, queue: str, part: str) -> bytes:
+        return _queue_keys(self._root, queue, (part,))[0]
+
+    def exchange(self, name: str) -> str:
+        return f"{self._root}exchange:{escape(name)}"
+
+    def topic(self, exchange: str, routing_key: str) -> str:
+        return f"{self._topics}{escape(exchange)}/{escape(routing_key)}"
+
+    def topics_starting(self, exchange: str, start: str) -> bytes:
+        """A PSUBSCRIBE pattern for an exchange's routing keys that have this start."""
+        literal = self.topic(exchange, start)
+        return ("".join("\\" + c if c in "*?[]\\" else c for c in literal) + "*").encode()
+
+    @staticmethod
+    def routing_key_of(topic: bytes) -> str:
+        return unescape(topic.rpartition(b"/")[2])

@@ -1,0 +1,136 @@
+-- Acknowledges finished messages, does the housekeeping that is due, and leases the next ones.
+--
+-- Keys: one queue's.
+-- Arguments: epoch, transient ms, how many, token, lease ms, delivery limit; then an id and a
+--   token for each acknowledgement.
+-- Outcomes: {'claimed', events, next, ms until housekeeping or -1, letters to tell, messages}.
+--     `next` is 'control', 'ordinary' or 'none'. Each message is an id, the message, and flags:
+--     `d` redelivered, `a` alone, `r` revoked.
+--   {'stale', {}}: the queue's limits need resolving.
+--include queue episode acknowledge redeliver schedule revoked
+
+local MOST_MOVED_AT_ONCE = 250
+
+local wanted, token, lease_ends = tonumber(ARGV[3]), ARGV[4], now + ARGV[5]
+
+local function due_in(key)
+  return redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST_MOVED_AT_ONCE)
+end
+
+local function keep_house(q)
+  for _, id in ipairs(due_in(q.keys.leased)) do
+    local delivery = read_delivery(q, id)
+    if delivery then
+      redeliver(q, id, delivery, tonumber(ARGV[6]), delivery.started_alone)
+    else
+      redis.call('ZREM', q.keys.leased, id)
+    end
+  end
+  for _, id in ipairs(due_in(q.keys.scheduled)) do
+    promote(q, id, read_delivery(q, id))
+  end
+  forget_old(q.keys.recent)
+  forget_old(q.keys.relayed)
+  if q.revoking then
+    forget_revocations(q)
+  end
+  local untold_at = score_at(q.keys.untold, 0) or NEVER
+  set(q, 'due_at', math.min(
+    score_at(q.keys.leased, 0) or NEVER,
+    score_at(q.keys.scheduled, 0) or NEVER,
+    score_at(q.keys.recent, -1) or NEVER,
+    score_at(q.keys.relayed, -1) or NEVER,
+    q.revoking and now + REVOKED_MS or NEVER,
+    -- The caller tells them now. If it cannot, look again later rather than spin.
+    untold_at > now and untold_at or now + 1000))
+  return untold_at <= now
+end
+
+-- The first `limit` ready messages, merged from both sets in order of place.
+local function heads(q, limit)
+  local ready = redis.call('ZRANGE', q.keys.ready, 0, limit - 1, 'WITHSCORES')
+  local exempt = redis.call('ZRANGE', q.keys.exempt, 0, limit - 1, 'WITHSCORES')
+  local merged, r, e = {}, 1, 1
+  while #merged < limit and (ready[r] or exempt[e]) do
+    local ready_place, exempt_place = tonumber(ready[r + 1]), tonumber(exempt[e + 1])
+    if ready_place and (not exempt_place or ready_place < exempt_place) then
+      merged[#merged + 1], r = { id = ready[r], place = ready_place, exempt = false }, r + 2
+    else
+      merged[#merged + 1], e = { id = exempt[e], place = exempt_place, exempt = true }, e + 2
+    end
+  end
+  return merged
+end
+
+-- Returns the messages, and how many of the candidates it has dealt with.
+local function lease(q, candidates)
+  local ids = {}
+  for i = 1, math.min(wanted, #candidates) do
+    ids[i] = candidates[i].id
+  end
+  if not ids[1] then
+    return {}, 0
+  end
+  local messages = redis.call('HMGET', q.keys.messages, unpack(ids))
+  local packed = redis.call('HMGET', q.keys.deliveries, unpack(ids))
+  local claimed, deliveries, leases, from_ready, from_exempt = {}, {}, {}, 0, 0
+  local expiry = string.format('%d', lease_ends)
+  for i, id in ipairs(ids) do
+    if candidates[i].exempt then
+      from_exempt = from_exempt + 1
+    else
+      from_ready = from_ready + 1
+    end
+    -- Only eviction, or a hand in the keys, leaves an id without its message.
+    if messages[i] then
+      local delivery = unpack_delivery(packed[i]) or candidates[i]
+      delivery.token, delivery.size = token, #messages[i]
+      deliveries[#deliveries + 1] = id
+      deliveries[#deliveries + 1] = pack_delivery(delivery)
+      leases[#leases + 1] = expiry
+      leases[#leases + 1] = id
+      local revoked = q.revoking and redis.call('ZSCORE', q.keys.revoked, task_id_of(messages[i]))
+      claimed[#claimed + 1] = id
+      claimed[#claimed + 1] = messages[i]
+      claimed[#claimed + 1] = (delivery.redelivered and 'd' or '')
+        .. (delivery.alone and 'a' or '') .. (revoked and 'r' or '')
+      if delivery.alone then
+        break
+      end
+    end
+  end
+  if from_ready > 0 then
+    redis.call('ZREMRANGEBYRANK', q.keys.ready, 0, from_ready - 1)
+  end
+  if from_exempt > 0 then
+    redis.call('ZREMRANGEBYRANK', q.keys.exempt, 0, from_exempt - 1)
+  end
+  if leases[1] then
+    redis.call('HSET', q.keys.deliveries, unpack(deliveries))
+    redis.call('ZADD', q.keys.leased, unpack(leases))
+    set(q, 'due_at', math.min(q.due_at, lease_ends))
+  end
+  return claimed, from_ready + from_exempt
+end
+
+local q = open_queue(1)
+if not is_current(q, ARGV[1], tonumber(ARGV[2])) then
+  return { 'stale', {} }
+end
+acknowledge(q, 7)
+local untold = now >= q.due_at and keep_house(q)
+review_episode(q)
+local candidates = heads(q, wanted + 1)
+local claimed, taken = lease(q, candidates)
+local following = candidates[taken + 1]
+if not following then
+  set(q, 'awake', false)
+end
+save(q)
+return {
+  'claimed', events,
+  following and (following.place < LANE and 'control' or 'ordinary') or 'none',
+  q.due_at < NEVER and math.max(q.due_at - now, 0) or -1,
+  untold and 1 or 0,
+  claimed,
+}

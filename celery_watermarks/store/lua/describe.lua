@@ -1,0 +1,25 @@
+-- Reads a queue's state. Changes nothing.
+--
+-- Keys: one queue's.
+-- Outcome: {depth, ready, leased, scheduled, dead, oldest age in ms, drain rate, meta's fields}
+--include queue delivery drain oldest
+
+local q = open_queue(1)
+
+-- A message that is due waits for a worker like any other, though no claim has moved it yet.
+local scheduled = redis.call('ZCOUNT', q.keys.scheduled, now + 1, '+inf')
+local leased = redis.call('ZCARD', q.keys.leased)
+
+local ready_since = math.min(score_at(q.keys.scheduled, 0) or now, now)
+for _, key in ipairs({ q.keys.ready, q.keys.exempt }) do
+  local id, tick = oldest_in(key, {})
+  if id then
+    local delivery = read_delivery(q, id)
+    ready_since = math.min(ready_since, math.max(tick / TICKS_PER_MS, delivery and delivery.due or 0))
+  end
+end
+
+return {
+  depth(q), q.held - leased - scheduled, leased, scheduled, redis.call('ZCARD', q.keys.dead),
+  now - ready_since, tostring(drain_rate(q)), redis.call('HGETALL', q.keys.meta),
+}

@@ -1,0 +1,19 @@
+-- The last two KEYS, when a send has an idempotency key: a hash of key to task id, and a sorted
+-- set of key to expiry. Keys with a TTL would be simpler, but `volatile-lru` evicts those.
+
+local first_tasks, key_expiries = KEYS[#KEYS - 1], KEYS[#KEYS]
+
+local function first_task_with(key)
+  local expiry = tonumber(redis.call('ZSCORE', key_expiries, key))
+  return expiry and expiry > now and redis.call('HGET', first_tasks, key)
+end
+
+local function use_key(key, task_id, window_ms)
+  local expired = redis.call('ZRANGE', key_expiries, '-inf', now, 'BYSCORE', 'LIMIT', 0, 10)
+  if expired[1] then
+    redis.call('ZREM', key_expiries, unpack(expired))
+    redis.call('HDEL', first_tasks, unpack(expired))
+  end
+  redis.call('ZADD', key_expiries, now + window_ms, key)
+  redis.call('HSET', first_tasks, key, task_id)
+end

@@ -1,0 +1,24 @@
+-- Lends out dead letters whose waiters have not been told, and forgets those now told.
+--
+-- Keys: one queue's.
+-- Arguments: how many to lend, for how many ms; then the ids that have been told.
+-- Outcome: {id, letter, id, letter, ...}
+--include queue
+
+local q, letters = open_queue(1), {}
+if ARGV[3] then
+  redis.call('ZREM', q.keys.untold, unpack(ARGV, 3))
+end
+for _, id in ipairs(redis.call('ZRANGE', q.keys.untold, '-inf', now, 'BYSCORE', 'LIMIT', 0, ARGV[1])) do
+  local letter = redis.call('HGET', q.keys.letters, id)
+  if letter then
+    redis.call('ZADD', q.keys.untold, now + ARGV[2], id)
+    letters[#letters + 1] = id
+    letters[#letters + 1] = letter
+  else
+    redis.call('ZREM', q.keys.untold, id)
+  end
+end
+remind(q, score_at(q.keys.untold, 0) or NEVER)
+save(q)
+return letters

@@ -1,0 +1,72 @@
+"""What the parts of the store share: the server, the keys, and who hears of events."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from celery_watermarks.records import QueueEvent
+from celery_watermarks.store.keys import Keys
+from celery_watermarks.store.scripts import Flags, script
+from celery_watermarks.store.server import Call, Server, command, evaluate
+
+LONGEST_TASK_ID = 255
+_PAGE = 100
+
+
+@dataclass(frozen=True)
+class Session:
+    server: Server
+    keys: Keys
+    listener: Callable[[QueueEvent], None]
+
+    def call(self, name: str, queue: str, *arguments: Any, flags: Flags = "allow-oom") -> Call:
+        """A call of a script that works on one queue."""
+        loaded = script(name, flags)
+        return evaluate(loaded, self.keys.of_queue(queue, loaded.parts), *arguments)
+
+    def run_all(self, calls: Sequence[tuple[str, Call]]) -> list[Any]:
+        """Run (queue, call) pairs whose outcomes are `{name, events, ...}`."""
+        replies = self.server.run_all([call for _, call in calls])
+        for (queue, _), reply in zip(calls, replies, strict=True):
+            self.announce(reply[1], [queue])
+        return replies
+
+    def announce(self, events: list[Any], queues: Sequence[str]) -> None:
+        for kind, position, amount, mark, detail in events:
+            queue = queues[position - 1]
+            self.listener(QueueEvent(kind.decode(), queue, amount, mark, detail.decode()))
+
+    def walk(
+        self, index: bytes, values: bytes, low: float = -math.inf, high: float = math.inf
+    ) -> Iterator[tuple[str, float, bytes]]:
+        """Each id of a sorted set, with its score and its value in a hash, a page at a time."""
+        tied = 0
+        while True:
+            window = ("BYSCORE", "LIMIT", tied, _PAGE, "WITHSCORES")
+            page = pairs(self.server.run(command("ZRANGE", index, low, high, *window)))
+            if not page:
+                return
+            found = self.server.run(command("HMGET", values, *page))
+            for (id, score), value in zip(page.items(), found, strict=True):
+                # Resuming from a score, not a rank, skips nothing when earlier ids are removed.
+                low, tied = float(score), tied + 1 if float(score) == low else 1
+                if value is not None:
+                    yield id.decode(), low, value
+
+
+def pairs(flat: Sequence[Any]) -> dict[Any, Any]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def join_message(task_id: str, envelope: bytes) -> bytes:
+    """A stored message starts with its task's id, the only part of it that scripts read."""
+    label = task_id.encode()
+    return bytes((len(label),)) + label + envelope
+
+
+def split_message(stored: bytes) -> tuple[str, bytes]:
+    end = 1 + stored[0] if stored else 0
+    return stored[1:end].decode(errors="replace"), stored[end:]

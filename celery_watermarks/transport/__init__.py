@@ -1,0 +1,1 @@
+"""The Kombu transport. It knows Celery's message protocol, but imports nothing of its workers."""

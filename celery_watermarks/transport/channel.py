@@ -1,0 +1,166 @@
+"""Kombu's channel interface, mapped onto the topology, the publisher and the intake."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+from uuid import uuid4
+
+from amqp.protocol import queue_declare_ok_t
+from kombu.exceptions import ChannelError
+from kombu.transport import base, virtual
+
+from celery_watermarks.errors import NotStored
+from celery_watermarks.records import Admission, Claimed
+from celery_watermarks.transport.intake import Consumer, Intake
+from celery_watermarks.transport.link import Link
+from celery_watermarks.transport.message import Message as ReceivedMessage
+from celery_watermarks.transport.publisher import Publisher
+from celery_watermarks.transport.receiving import QoS
+from celery_watermarks.transport.sending import PUBLISH_ID
+from celery_watermarks.transport.topology import Topology
+
+
+class Channel(virtual.Channel):  # type: ignore[misc]
+    Message = ReceivedMessage
+    supports_fanout = True
+    from_transport_options = ()
+
+    acks_come_unannounced = False
+    """The application queues its acks, and sends them only when its loop gets a turn."""
+
+    def __init__(self, connection: Any, **kwargs: Any) -> None:
+        super().__init__(connection, **kwargs)
+        self.link: Link = connection.link
+        self._topology: Topology = connection.topology
+        self._dispatcher = connection.dispatcher
+        self._publisher = Publisher(self.link, self._topology)
+        self._intake = Intake(self, self.link, self._topology, self._dispatcher)
+
+    # What the layer that knows Celery's workers overrides.
+
+    def sender(self) -> Admission:
+        return Admission.ORDINARY
+
+    def hand_over(self, message: ReceivedMessage, callback: Callable[..., Any], claimed: Claimed) -> None:
+        callback(message)
+
+    def running_messages(self) -> dict[int, Callable[[], bool]]:
+        """The delivery tags that outlive this channel, each with a test of whether it still runs."""
+        return {}
+
+    def on_untold(self, queue: str) -> None:
+        """Some of the queue's dead letters may have callers that still wait for them."""
+
+    # Declaring.
+
+    def prepare_queue_arguments(self, arguments: Any, **kwargs: Any) -> Any:
+        return base.to_rabbitmq_queue_arguments(arguments, **kwargs)
+
+    def queue_declare(self, queue: str | None = None, passive: bool = False, **kwargs: Any) -> Any:
+        queue = queue or f"amq.gen-{uuid4()}"
+        self.link.leases.flush()
+        if not passive:
+            auto_delete = bool(kwargs.get("auto_delete") or kwargs.get("exclusive"))
+            arguments = kwargs.get("arguments") or {}
+            return queue_declare_ok_t(queue, self._topology.declare(queue, auto_delete, arguments), 0)
+        if (waiting := self._topology.waiting(queue)) is None:
+            raise ChannelError(
+                f"NOT_FOUND - no queue {queue!r}", (50, 10), "Channel.queue_declare", "404"
+            )
+        return queue_declare_ok_t(queue, waiting, 0)
+
+    def queue_bind(
+        self, queue: str, exchange: str | None = None, routing_key: str = "", *_: Any, **__: Any
+    ) -> None:
+        self._topology.bind(queue, exchange or "amq.direct", routing_key or "")
+
+    def queue_unbind(
+        self, queue: str, exchange: str | None = None, routing_key: str = "", *_: Any, **__: Any
+    ) -> None:
+        self._topology.unbind(queue, exchange or "amq.direct", routing_key or "")
+
+    def queue_delete(
+        self, queue: str, if_unused: bool = False, if_empty: bool = False, **_: Any
+    ) -> int:
+        self.link.leases.flush()
+        return 0 if if_empty and self._size(queue) else self._topology.delete(queue)
+
+    def exchange_delete(self, exchange: str, *_: Any, **__: Any) -> None:
+        self._topology.delete_exchange(exchange)
+        self.state.exchanges.pop(exchange, None)
+
+    def get_table(self, exchange: str) -> list[tuple[str, None, str]]:
+        return [(key, None, queue) for key, queue in self._topology.bindings_of(exchange)]
+
+    def list_bindings(self) -> Iterator[tuple[str, str, str]]:
+        for exchange in list(self.state.exchanges):
+            yield from ((queue, exchange, key) for key, _, queue in self.get_table(exchange))
+
+    def _size(self, queue: str) -> int:
+        return self._topology.waiting(queue) or 0
+
+    def _purge(self, queue: str) -> int:
+        self.link.leases.flush()
+        return self.link.store.queues.purge(queue)
+
+    # Publishing.
+
+    def basic_publish(
+        self,
+        message: dict[str, Any],
+        exchange: str = "",
+        routing_key: str = "",
+        mandatory: bool = False,
+        **_: Any,
+    ) -> None:
+        # The id outlives only a publish whose outcome is unknown, which is the one to be repeated.
+        try:
+            self._publisher.publish(
+                message, exchange or "", routing_key or "", self.sender(), mandatory
+            )
+        except NotStored:
+            message["properties"].pop(PUBLISH_ID, None)
+            raise
+        message["properties"].pop(PUBLISH_ID, None)
+
+    # Consuming.
+
+    @property
+    def qos(self) -> QoS:
+        return self._intake.qos
+
+    def basic_qos(self, prefetch_size: int = 0, prefetch_count: int = 0, *_: Any, **__: Any) -> None:
+        self.qos.prefetch_count = prefetch_count
+        self._dispatcher.nudge()
+
+    def basic_consume(
+        self, queue: str, no_ack: bool, callback: Callable[..., Any], consumer_tag: str, **_: Any
+    ) -> str:
+        consumer_tag = consumer_tag or str(uuid4())
+        self._intake.consume(consumer_tag, Consumer(queue, bool(no_ack), callback))
+        return consumer_tag
+
+    def basic_cancel(self, consumer_tag: str) -> None:
+        self._intake.cancel(consumer_tag)
+
+    def basic_get(self, queue: str, no_ack: bool = False, **_: Any) -> Any:
+        return self._intake.get(queue, no_ack)
+
+    def basic_ack(self, delivery_tag: int, multiple: bool = False) -> None:
+        earlier = [tag for tag in list(self.qos.unsettled) if tag < delivery_tag] if multiple else []
+        for tag in (*earlier, delivery_tag):
+            self.qos.ack(tag)
+
+    def basic_recover(self, requeue: bool = False) -> None:
+        for tag in list(self.qos.unsettled):
+            self.qos.release(tag, "seen", at_once=False)
+        self.link.leases.flush()
+
+    def drain_events(self, timeout: float | None = None, **_: Any) -> None:
+        self._dispatcher.drain(timeout)
+
+    def close(self) -> None:
+        if not self.closed:
+            self._intake.close()
+        super().close()

@@ -1,0 +1,121 @@
+"""A message as bytes: one byte of format, a line of JSON, then the body as it was given.
+
+A Celery task's headers are mostly defaults and repeats, so its format keeps only what differs
+from a template. The templates are part of the stored format, and must never change.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from kombu.utils.json import JSONEncoder, object_hook
+
+_PLAIN = b"\x01"
+_TASK = b"\x02"
+
+_dump = JSONEncoder(separators=(",", ":")).encode
+_load = json.JSONDecoder(object_hook=object_hook).decode
+
+
+class Envelope(NamedTuple):
+    body: bytes
+    content_type: str | None
+    content_encoding: str | None
+    headers: dict[str, Any]
+    properties: dict[str, Any]
+    exchange: str
+    routing_key: str
+
+
+def _task_headers(task_id: str, task: Any, origin: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    return {
+        "lang": "py",
+        "task": task,
+        "id": task_id,
+        "shadow": None,
+        "eta": None,
+        "expires": None,
+        "group": None,
+        "group_index": None,
+        "retries": 0,
+        "timelimit": [None, None],
+        "root_id": task_id,
+        "parent_id": None,
+        "argsrepr": args,
+        "kwargsrepr": kwargs,
+        "origin": origin,
+        "ignore_result": False,
+        "replaced_task_nesting": 0,
+        "stamped_headers": None,
+        "stamps": {},
+    }
+
+
+def _task_properties(task_id: str, reply_to: Any) -> dict[str, Any]:
+    return {"correlation_id": task_id, "reply_to": reply_to, "delivery_mode": 2, "priority": 0}
+
+
+_HEADER_NAMES = _task_headers("", None, None, None, None).keys()
+_PROPERTY_NAMES = _task_properties("", None).keys()
+_NO_CANVAS = b', {"callbacks": null, "errbacks": null, "chain": null, "chord": null}]'
+_ABSENT = object()
+
+
+def _differences(actual: dict[str, Any], template: dict[str, Any]) -> dict[str, Any]:
+    # Types count too, since 0 == False.
+    return {
+        name: value
+        for name, value in actual.items()
+        if (usual := template.get(name, _ABSENT)) is not value
+        and (type(usual) is not type(value) or usual != value)
+    }
+
+
+def encode(envelope: Envelope, task_id: str) -> bytes:
+    """`task_id` is stored beside the result, and must be given to `decode` again."""
+    body, content_type, content_encoding, headers, properties, exchange, routing_key = envelope
+    if not (headers.keys() >= _HEADER_NAMES and properties.keys() >= _PROPERTY_NAMES):
+        return b"".join((_PLAIN, _dump(envelope[1:]).encode(), b"\n", body))
+    named = (headers["task"], headers["origin"], headers["argsrepr"], headers["kwargsrepr"])
+    usual_type = content_type == "application/json" and content_encoding == "utf-8"
+    no_canvas = body.endswith(_NO_CANVAS)
+    head = (
+        *named,
+        properties["reply_to"],
+        exchange,
+        routing_key,
+        0 if usual_type else (content_type, content_encoding),
+        int(no_canvas),
+        _differences(headers, _task_headers(task_id, *named)),
+        _differences(properties, _task_properties(task_id, properties["reply_to"])),
+    )
+    body = body[: -len(_NO_CANVAS)] if no_canvas else body
+    return b"".join((_TASK, _dump(head).encode(), b"\n", body))
+
+
+def decode(stored: bytes, task_id: str, *, inert: bool = False) -> Envelope:
+    """Raises `ValueError` on anything else. `inert` runs none of Kombu's registered decoders."""
+    line, newline, body = stored[1:].partition(b"\n")
+    try:
+        if not newline or stored[:1] not in (_PLAIN, _TASK):
+            raise ValueError("unknown format")
+        head = json.loads(line) if inert else _load(line.decode())
+        if stored[:1] == _PLAIN:
+            content_type, encoding, headers, properties, exchange, routing_key = head
+            return Envelope(
+                body, content_type, encoding, {**headers}, {**properties}, exchange, routing_key
+            )
+        *named, reply_to, exchange, routing_key, content, no_canvas, headers, properties = head
+        content_type, encoding = content or ("application/json", "utf-8")
+        return Envelope(
+            body + _NO_CANVAS if no_canvas else body,
+            content_type,
+            encoding,
+            {**_task_headers(task_id, *named), **headers},
+            {**_task_properties(task_id, reply_to), **properties},
+            exchange,
+            routing_key,
+        )
+    except Exception as error:  # a registered decoder may raise anything
+        raise ValueError(f"The stored envelope cannot be read: {error!r}") from error

@@ -1,0 +1,234 @@
+"""One channel's consumers: claims in batches within the prefetch limit, and hands messages over."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import zip_longest
+from time import monotonic
+from typing import Any
+
+from celery_watermarks.records import Claimed
+from celery_watermarks.store.leasing import Hold, Want, release
+from celery_watermarks.store.session import split_message
+from celery_watermarks.store.subscriber import Push
+from celery_watermarks.transport import envelope, naming
+from celery_watermarks.transport.dispatcher import Dispatcher, Listener
+from celery_watermarks.transport.link import Link
+from celery_watermarks.transport.message import Message
+from celery_watermarks.transport.receiving import QoS, delivery_tags
+from celery_watermarks.transport.rota import Rota
+from celery_watermarks.transport.topology import Topology
+
+logger = logging.getLogger("celery_watermarks")
+
+LARGEST_CLAIM = 128
+
+
+@dataclass(eq=False)
+class Consumer:
+    queue: str
+    no_ack: bool
+    callback: Callable[[Message], Any]
+    listeners: list[Listener] = field(default_factory=list)
+
+
+class Intake:
+    def __init__(
+        self, channel: Any, link: Link, topology: Topology, dispatcher: Dispatcher
+    ) -> None:
+        self._channel = channel
+        self._link = link
+        self._leases = link.leases
+        self._topology = topology
+        self._dispatcher = dispatcher
+        self.qos = QoS(channel, link, self._on_settled)
+        self._rota = Rota(link.options.queue_order_strategy)
+        self._consumers: dict[str, Consumer] = {}
+        self._claiming: dict[str, deque[Consumer]] = {}
+        self._claimed: deque[tuple[Hold, Claimed]] = deque()
+        self._running_alone = 0
+        self._last_activity = 0.0
+
+    def consume(self, tag: str, consumer: Consumer) -> None:
+        queue, keys = consumer.queue, self._link.store.keys
+        self._consumers[tag] = consumer
+        patterns: dict[str, list[str]] = {}
+        for exchange, pattern in self._topology.subscriptions_of(queue):
+            filters = pattern and self._link.options.fanout_patterns
+            patterns.setdefault(exchange, []).append(pattern if filters else "#")
+        for exchange, wanted in patterns.items():
+            start = naming.literal_start(wanted[0]) if len(wanted) == 1 else ""
+            on_push = partial(self._on_broadcast, consumer, wanted)
+            self._listen(consumer, Listener(keys.topics_starting(exchange, start), True, on_push))
+        if self._topology.is_stored(queue):
+            on_wake = partial(self._on_wake, queue)
+            self._listen(consumer, Listener(keys.part(queue, "meta"), False, on_wake))
+            self._claiming.setdefault(queue, deque()).append(consumer)
+            self._rota.add(queue)
+            self._dispatcher.add(self)
+
+    def cancel(self, tag: str) -> None:
+        if not (consumer := self._consumers.pop(tag, None)):
+            return
+        for listener in consumer.listeners:
+            self._dispatcher.unlisten(listener)
+        queue = consumer.queue
+        if consumer in (others := self._claiming.get(queue, deque())):
+            others.remove(consumer)
+        if others or self._claiming.pop(queue, None) is None:
+            return
+        self._rota.remove(queue)
+        if not self._claiming:
+            self._dispatcher.remove(self)
+        unseen = [hold for hold, _ in self._claimed if hold.queue == queue]
+        self._claimed = deque(entry for entry in self._claimed if entry[0].queue != queue)
+        if not self._dispatcher.inherited:
+            for hold in unseen:
+                self._leases.settle_soon(release(hold, "unseen"))
+            self._leases.try_to_flush()
+
+    def get(self, queue: str, no_ack: bool) -> Message | None:
+        want = Want(queue, 1, self._topology.transient_seconds(queue))
+        while True:
+            (claim,) = self._leases.claim([want])
+            if not claim.messages and claim.following == "none":
+                return None
+            for claimed in claim.messages:
+                hold = Hold(queue, claimed.id, claim.token)
+                if message := self.qos.open(hold, claimed, at_once=True):
+                    if no_ack:
+                        self.qos.ack(message.delivery_tag)
+                    return message
+
+    def close(self) -> None:
+        for tag in list(self._consumers):
+            self.cancel(tag)
+        if self._dispatcher.inherited:
+            self.qos.unsettled.clear()
+            return
+        running = self._channel.running_messages() if self.qos.unsettled else {}
+        for tag, delivery in list(self.qos.unsettled.items()):
+            if tag in running:
+                self._leases.keep_while(delivery.hold, running[tag])
+            else:
+                self.qos.release(tag, "seen", at_once=False)
+        self._leases.try_to_flush()
+
+    def ready_at(self) -> float:
+        if self._claimed and self._may_deliver():
+            return 0
+        flush_at = self._leases.flush_at
+        if self._claimed or not (room := self._room()):
+            return flush_at
+        # A claim for a few free places waits for more, but no longer than their acks may.
+        if flush_at < math.inf and 2 * room < min(self.qos.prefetch_count, self._largest_claim):
+            return flush_at
+        return min(flush_at, self._rota.ask_at)
+
+    def recheck_at(self) -> float:
+        """Room can appear without a call to this channel. Look often at first, then less."""
+        if not (self._asks_for_each or (self.qos.unsettled and self._channel.acks_come_unannounced)):
+            return math.inf
+        now = monotonic()
+        return now + min(max((now - self._last_activity) / 2, 0.002), 0.25)
+
+    def step(self) -> bool:
+        if self.ready_at() > monotonic():
+            return False
+        if not self._claimed and (room := self._room()):
+            self._claim(room)
+        if self._claimed and self._may_deliver():
+            return self._deliver(*self._claimed.popleft())
+        if self._leases.flush_at <= monotonic():
+            self._leases.flush()
+        return False
+
+    @property
+    def _asks_for_each(self) -> bool:
+        """`worker_disable_prefetch` replaces `can_consume`, whose answer is good for one message."""
+        return "can_consume" in vars(self.qos)
+
+    @property
+    def _largest_claim(self) -> int:
+        # With no prefetch limit, a consumer that takes one message and stops must strand none.
+        return LARGEST_CLAIM if self.qos.prefetch_count and not self._asks_for_each else 1
+
+    def _room(self) -> int:
+        if self._running_alone in self.qos.unsettled or not self.qos.can_consume():
+            return 0
+        free = self.qos.prefetch_count - len(self.qos.unsettled)
+        return min(max(free, 1), self._largest_claim)
+
+    def _may_deliver(self) -> bool:
+        if self._claimed[0][1].alone:
+            return not self.qos.unsettled
+        return self._running_alone not in self.qos.unsettled
+
+    def _claim(self, room: int) -> None:
+        wants = [
+            Want(queue, amount, self._topology.transient_seconds(queue))
+            for queue, amount in self._rota.share_out(room).items()
+        ]
+        if not wants:
+            return
+        claims = self._leases.claim(wants)
+        batches = []
+        for claim in claims:
+            self._rota.record(claim)
+            batches.append([(Hold(claim.queue, m.id, claim.token), m) for m in claim.messages])
+        self._claimed.extend(entry for turn in zip_longest(*batches) for entry in turn if entry)
+        for claim in claims:
+            if claim.has_untold:
+                self._channel.on_untold(claim.queue)
+
+    def _deliver(self, hold: Hold, claimed: Claimed) -> bool:
+        if hold not in self._leases.held:
+            return False
+        # Another thread may have cancelled the consumer during the claim.
+        if not (consumers := self._claiming.get(hold.queue)):
+            self._leases.settle_soon(release(hold, "unseen"))
+            return False
+        try:
+            message = self.qos.open(hold, claimed)
+        except BaseException:
+            self._leases.settle_soon(release(hold, "unseen"))
+            raise
+        if message is None:
+            return False
+        consumers.rotate(-1)
+        consumer, self._last_activity = consumers[-1], monotonic()
+        if claimed.alone:
+            self._running_alone = message.delivery_tag
+        if consumer.no_ack:
+            self.qos.ack(message.delivery_tag)
+        self._channel.hand_over(message, consumer.callback, claimed)
+        return True
+
+    def _listen(self, consumer: Consumer, listener: Listener) -> None:
+        self._dispatcher.listen(listener)
+        consumer.listeners.append(listener)
+
+    def _on_wake(self, queue: str, push: Push) -> None:
+        self._rota.wake(queue, has_control=push.data == b"control")
+
+    def _on_broadcast(self, consumer: Consumer, patterns: list[str], push: Push) -> bool:
+        routing_key = self._link.store.keys.routing_key_of(push.channel)
+        if not any(naming.topic_matches(pattern, routing_key) for pattern in patterns):
+            return False
+        task_id, stored = split_message(push.data)
+        try:
+            opened = envelope.decode(stored, task_id)
+        except ValueError as error:
+            logger.warning("Ignoring a broadcast for queue %r. %s", consumer.queue, error)
+            return False
+        consumer.callback(Message(opened, self._channel, next(delivery_tags), False))
+        return True
+
+    def _on_settled(self) -> None:
+        self._last_activity = monotonic()
+        self._dispatcher.nudge()

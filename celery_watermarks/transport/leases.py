@@ -1,0 +1,165 @@
+"""The leases that this process holds, and the thread that keeps them.
+
+They belong to the process, not to a channel, because a task outlives a reconnect. The keeper is a
+native thread with its own connection, because the event loop stands still while a solo task runs
+and during a warm shutdown, and a greenlet cannot interrupt a busy one.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import dataclasses
+import logging
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from celery_watermarks.errors import WatermarksError
+from celery_watermarks.store import Store
+from celery_watermarks.store.leasing import Claim, Hold, Settlement, Want, release
+from celery_watermarks.transport.announcing import announce
+
+logger = logging.getLogger("celery_watermarks")
+
+# How long an ack may wait for a claim to ride on, and when the keeper sends it instead.
+ACK_DELAY = 0.005
+_ACK_BACKSTOP = 0.008
+_RETRY_SECONDS = 0.2
+
+
+def _native(name: str) -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
+
+
+class Leases:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._renewal_period = store.settings.lease_seconds / 3
+        self._start_empty()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_empty)
+        atexit.register(self._give_back_all)
+
+    def _start_empty(self) -> None:
+        # No lock: each change is one operation on a dict or set, and all settling can be repeated.
+        self.held: set[Hold] = set()
+        self._unsent: dict[Hold, Settlement] = {}
+        self._unsent_since = 0.0
+        self._orphans: dict[Hold, Callable[[], bool]] = {}
+        self._doubted: set[Hold] = set()
+        self._alarm: Any = None
+        self._parked = False
+
+    @property
+    def flush_at(self) -> float:
+        return self._unsent_since + ACK_DELAY if self._unsent else math.inf
+
+    def claim(self, wants: Sequence[Want]) -> list[Claim]:
+        self._start_keeper()
+        settlements = list(self._unsent.values())
+        claims = self._store.leasing.claim(wants, settlements)
+        self._mark_sent(settlements)
+        for claim in claims:
+            self.held.update([Hold(claim.queue, one.id, claim.token) for one in claim.messages])
+        return claims
+
+    def settle_soon(self, settlement: Settlement) -> None:
+        if not self._unsent:
+            self._unsent_since = monotonic()
+        self._unsent[settlement.hold] = settlement
+        self.held.discard(settlement.hold)
+        if self._parked:
+            self._parked = False
+            with suppress(RuntimeError):
+                self._alarm.release()
+
+    def flush(self, store: Store | None = None) -> None:
+        if settlements := list(self._unsent.values()):
+            (store or self._store).leasing.settle(settlements)
+            self._mark_sent(settlements)
+
+    def try_to_flush(self) -> None:
+        """What cannot be sent now, the keeper sends when Redis is back."""
+        with suppress(WatermarksError):
+            self.flush()
+
+    def keep_while(self, hold: Hold, is_running: Callable[[], bool]) -> None:
+        """For a message whose channel has closed, and whose ack may never come."""
+        self._orphans[hold] = is_running
+
+    def _mark_sent(self, settlements: list[Settlement]) -> None:
+        for settlement in settlements:
+            self._unsent.pop(settlement.hold, None)
+        self._unsent_since = monotonic()
+
+    def _give_back_all(self) -> None:
+        for hold in list(self.held):
+            self.settle_soon(release(hold, "seen"))
+        self.try_to_flush()
+
+    def _start_keeper(self) -> None:
+        if self._alarm is None:
+            self._alarm = _native("allocate_lock")()
+            _native("start_new_thread")(self._keep, ())
+
+    def _keepers_store(self) -> Store:
+        """One stalled call must not use up a whole lease."""
+        settings = self._store.settings
+        arguments = dict(settings.endpoint.arguments)
+        for timeout in ("socket_timeout", "socket_connect_timeout"):
+            arguments[timeout] = min(arguments[timeout], max(self._renewal_period, 0.5))
+        endpoint = dataclasses.replace(settings.endpoint, arguments=arguments)
+        return Store(dataclasses.replace(settings, endpoint=endpoint), announce)
+
+    def _keep(self) -> None:
+        store, failing = self._keepers_store(), False
+        renew_at = monotonic() + self._renewal_period
+        while True:
+            try:
+                if (now := monotonic()) >= renew_at:
+                    self._renew(store)
+                    renew_at = now + self._renewal_period
+                if now >= self._unsent_since + _ACK_BACKSTOP:
+                    self.flush(store)
+                failing = False
+            except Exception as error:
+                if not failing:
+                    logger.warning("Cannot renew or settle leases, and will keep trying: %s", error)
+                failing = True
+                self._alarm.acquire(timeout=_RETRY_SECONDS)
+                continue
+            # Park before looking, so that an ack that comes in between rings the alarm.
+            self._parked, wake_at = True, renew_at
+            if self._unsent:
+                self._parked, wake_at = False, min(renew_at, self._unsent_since + _ACK_BACKSTOP)
+            self._alarm.acquire(timeout=max(wake_at - monotonic(), 0))
+
+    def _renew(self, store: Store) -> None:
+        self._give_back_orphans()
+        for hold in store.leasing.renew(list(self.held)):
+            if hold in self.held:
+                self.held.discard(hold)
+                logger.warning(
+                    "The lease on a message of queue %r lapsed, so it may run twice. This process "
+                    "was frozen, or cut off from Redis, for longer than lease_seconds.",
+                    hold.queue,
+                )
+
+    def _give_back_orphans(self) -> None:
+        for hold, is_running in list(self._orphans.items()):
+            if hold not in self.held:
+                del self._orphans[hold]
+                self._doubted.discard(hold)
+            elif is_running():
+                self._doubted.discard(hold)
+            elif hold in self._doubted:
+                self.settle_soon(release(hold, "seen"))
+            else:
+                # It may be about to start, or its ack may be on its way. Look once more.
+                self._doubted.add(hold)

@@ -1,0 +1,178 @@
+"""Turns a publish into stored messages: at once, after a wait, or with the rest of its batch."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import random
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any
+from uuid import UUID
+
+from dateutil.parser import isoparse
+
+from celery_watermarks import values
+from celery_watermarks.errors import ConfigurationError, QueueSaturated
+from celery_watermarks.records import CONTROL_LANE, Admission, Outgoing
+from celery_watermarks.store.session import LONGEST_TASK_ID
+from celery_watermarks.transport.link import Link
+
+PUBLISH_ID = "watermarks_id"
+PROTOCOL_1_FIELDS = "watermarks_task"
+
+# Celery passes call options that it does not know as properties. These belong to one send, and
+# are not stored, so no copy of a received message can carry them.
+SEND_PROPERTIES = frozenset(
+    {
+        PUBLISH_ID,
+        PROTOCOL_1_FIELDS,
+        "control",
+        "delivery_info",
+        "idempotency_key",
+        "on_saturated",
+        "saturation_timeout",
+    }
+)
+
+DEFAULT_SATURATION_TIMEOUT = 30.0
+_SHORTEST_PAUSE = 0.01
+_LONGEST_PAUSE = 1.0
+_LOWEST_PRIORITY = 9
+
+
+def new_publish_id() -> str:
+    return secrets.token_urlsafe(12)
+
+
+def task_id_of(task_fields: Mapping[str, Any]) -> str:
+    task_id = task_fields.get("id")
+    fits = isinstance(task_id, str) and len(task_id.encode(errors="replace")) <= LONGEST_TASK_ID
+    return str(task_id).encode(errors="replace").decode() if fits else ""
+
+
+def lane_of(properties: Mapping[str, Any]) -> int:
+    if (control := properties.get("control")) and values.flag("control", control):
+        return CONTROL_LANE
+    try:
+        return 1 + min(max(int(properties.get("priority") or 0), 0), _LOWEST_PRIORITY)
+    except (TypeError, ValueError):
+        return 1
+
+
+def due_ms_of(task_fields: Mapping[str, Any]) -> int:
+    """An ETA that cannot be read is left for the worker to judge."""
+    if not (eta := task_fields.get("eta")):
+        return 0
+    try:
+        when = eta if isinstance(eta, datetime) else isoparse(eta)
+        # Celery takes a naive time for UTC.
+        return math.ceil(when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp() * 1000)
+    except (AttributeError, OverflowError, TypeError, ValueError):
+        return 0
+
+
+def idempotency_digest(task_name: object, key: object) -> str:
+    if key is None:
+        return ""
+    if key == "" or isinstance(key, bool) or not isinstance(key, str | int | UUID):
+        values.refuse("idempotency_key", key, "a non-empty string, an integer or a UUID")
+    return hashlib.sha256(ascii((str(task_name), str(key))).encode()).hexdigest()[:32]
+
+
+def patience_of(properties: Mapping[str, Any]) -> float:
+    """How many seconds the sender will wait for room."""
+    policy = properties.get("on_saturated")
+    if policy is None or values.choice("on_saturated", policy, ("raise", "wait", "spill")) == "raise":
+        return 0
+    if policy == "spill":
+        raise ConfigurationError(
+            "on_saturated='spill' needs an outbox, and this app has none. Use 'raise' or 'wait'."
+        )
+    timeout = properties.get("saturation_timeout")
+    if timeout is None:
+        return DEFAULT_SATURATION_TIMEOUT
+    return values.seconds("saturation_timeout", timeout)
+
+
+def store_patiently(
+    link: Link, messages: Sequence[Outgoing], patience: float, *, group: bool = False
+) -> list[str]:
+    """Returns the first task's id for each duplicate."""
+    # Room that this process has made must count.
+    link.leases.flush()
+    deadline, pause = time.monotonic() + patience, _SHORTEST_PAUSE
+    while True:
+        remaining = deadline - time.monotonic()
+        try:
+            return link.store.publishing.publish(messages, group=group, will_wait=remaining > 0)
+        except QueueSaturated as refusal:
+            if remaining <= 0 or not refusal.can_fit:
+                raise
+        time.sleep(min(random.uniform(pause / 2, pause), remaining))
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+
+@dataclass
+class Batch:
+    """Publishes held back, to be stored together or not at all."""
+
+    admission: Admission
+    streams: bool = False
+    """Commit at the first member, and admit the rest as they come."""
+    patience: float = 0
+    messages: dict[Link, list[Outgoing]] = field(default_factory=dict)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+    group_ids: set[str] = field(default_factory=set)
+    committed: bool = False
+
+    def add(self, link: Link, messages: list[Outgoing], task_fields: Mapping[str, Any]) -> None:
+        if self.admission is Admission.GROUP and messages[0].idempotency_key:
+            raise ConfigurationError(
+                "idempotency_key cannot be used in a group or chord, which would wait for ever for "
+                "a member that was not sent. Put the key on a task that sends the group."
+            )
+        if self.committed:
+            link.store.publishing.publish(messages, admitted=True)
+            return
+        self.messages.setdefault(link, []).extend(messages)
+        if isinstance(group_id := task_fields.get("group"), str):
+            self.group_ids.add(group_id)
+        # Celery sends `chord_unlock` ahead of the header, perhaps to another queue.
+        if self.streams and task_fields.get("task") != "celery.chord_unlock":
+            self.commit()
+
+    def when_committed(self, action: Callable[[], None]) -> None:
+        if self.committed:
+            action()
+        else:
+            self.afterwards.append(action)
+
+    def commit(self) -> None:
+        if not self.committed:
+            for link, messages in self.messages.items():
+                store_patiently(link, messages, self.patience, group=True)
+            self.committed = True
+            for action in self.afterwards:
+                action()
+
+    @property
+    def task_ids(self) -> list[str]:
+        return [message.task_id for bound in self.messages.values() for message in bound]
+
+
+open_batch: ContextVar[Batch | None] = ContextVar("open_batch", default=None)
+
+
+@contextmanager
+def collecting(batch: Batch | None) -> Iterator[None]:
+    token = open_batch.set(batch)
+    try:
+        yield
+    finally:
+        open_batch.reset(token)

@@ -1,0 +1,131 @@
+"""Queues, exchanges and bindings: declares them, and finds where a message goes.
+
+Bindings of durable queues live in Redis. An `auto_delete` queue that is bound to a fanout is only
+a subscription, as on stock Redis: it gets what is broadcast while it is being consumed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from celery_watermarks import values
+from celery_watermarks.limits import Limits
+from celery_watermarks.store import Store
+from celery_watermarks.store.exchanges import Binding
+from celery_watermarks.transport import naming
+
+
+def _declared_limits(queue: str, arguments: Mapping[str, Any]) -> Limits | None:
+    length, size = arguments.get("x-max-length"), arguments.get("x-max-length-bytes")
+    if length is None and size is None:
+        return None
+    where = f"of queue {queue!r}"
+    return Limits(
+        hard=None if length is None else values.count(f"max_length {where}", length),
+        hard_bytes=None if size is None else values.size(f"max_length_bytes {where}", size),
+    )
+
+
+def _matching(type: str, bindings: list[Binding], routing_key: str) -> list[str]:
+    if type == "topic":
+        bindings = [b for b in bindings if naming.topic_matches(b.routing_key, routing_key)]
+    elif type != "fanout":
+        bindings = [b for b in bindings if b.routing_key == routing_key]
+    return sorted({binding.queue for binding in bindings})
+
+
+class Topology:
+    """What one connection has declared."""
+
+    def __init__(self, store: Store, exchanges: Mapping[str, Mapping[str, Any]]) -> None:
+        self._store = store
+        self._exchanges = exchanges
+        self._auto_delete: dict[str, bool] = {}
+        self._bindings: dict[str, set[Binding]] = {}
+        self._subscriptions: dict[str, set[tuple[str, str]]] = {}
+
+    def transient_seconds(self, queue: str) -> float:
+        return 0 if queue in self._auto_delete else naming.transient_seconds(queue)
+
+    def declare(self, queue: str, auto_delete: bool, arguments: Mapping[str, Any]) -> int:
+        """Returns how many messages wait in it."""
+        naming.check_queue_name(queue)
+        seconds = naming.transient_seconds(queue)
+        if seconds and (auto_delete or naming.is_control_or_events(queue)):
+            expires_ms = arguments.get("x-expires")
+            return self._store.queues.declare_transient(queue, (expires_ms or 0) / 1000 or seconds)
+        limits = _declared_limits(queue, arguments)
+        # An `auto_delete` queue may turn out to be a subscription. If not, first use registers it.
+        if limits or not auto_delete:
+            self._store.catalog.register(queue, limits)
+        self._auto_delete[queue] = auto_delete
+        return self._store.queues.waiting(queue) or 0
+
+    def waiting(self, queue: str) -> int | None:
+        """None if there is no such queue."""
+        waiting = self._store.queues.waiting(queue)
+        return 0 if waiting is None and queue in self._auto_delete else waiting
+
+    def delete(self, queue: str) -> int:
+        for exchange, bindings in self._bindings.items():
+            for binding in [binding for binding in bindings if binding.queue == queue]:
+                self.unbind(queue, exchange, binding.routing_key)
+        self._subscriptions.pop(queue, None)
+        self._auto_delete.pop(queue, None)
+        return self._store.queues.delete(queue)
+
+    def bind(self, queue: str, exchange: str, routing_key: str) -> None:
+        if naming.control_reply_queue(exchange, routing_key) == queue:
+            return
+        type = self._type_of(exchange) or self._store.exchanges.route(exchange).type or "direct"
+        if type == "fanout" and (self._auto_delete.get(queue) or self.transient_seconds(queue)):
+            # A producer that has not declared the exchange must still learn that it is a fanout.
+            self._store.exchanges.bind(exchange, type, None)
+            self._subscriptions.setdefault(queue, set()).add((exchange, routing_key))
+        else:
+            self._store.exchanges.bind(exchange, type, Binding(routing_key, queue))
+            self._bindings.setdefault(exchange, set()).add(Binding(routing_key, queue))
+
+    def unbind(self, queue: str, exchange: str, routing_key: str) -> None:
+        self._subscriptions.get(queue, set()).discard((exchange, routing_key))
+        self._bindings.get(exchange, set()).discard(Binding(routing_key, queue))
+        self._store.exchanges.unbind(exchange, Binding(routing_key, queue))
+
+    def delete_exchange(self, exchange: str) -> None:
+        self._bindings.pop(exchange, None)
+        self._store.exchanges.delete(exchange)
+
+    def subscriptions_of(self, queue: str) -> set[tuple[str, str]]:
+        """Each is an exchange and a routing pattern."""
+        return self._subscriptions.get(queue, set())
+
+    def is_stored(self, queue: str) -> bool:
+        """False for a queue that is nothing but a subscription."""
+        return not self._subscriptions.get(queue) or any(
+            binding.queue == queue for bound in self._bindings.values() for binding in bound
+        )
+
+    def bindings_of(self, exchange: str) -> list[Binding]:
+        return self._store.exchanges.route(exchange).bindings
+
+    def route(self, exchange: str, routing_key: str, broadcast: bytes) -> tuple[list[str], str]:
+        """The queues to store a message in, and whether a broadcast is `sent`, `due` or `none`.
+
+        If `broadcast` is not empty, it is sent here and now when no queue could refuse it.
+        """
+        if not exchange:
+            naming.check_queue_name(routing_key)
+            return [routing_key], "none"
+        if reply_queue := naming.control_reply_queue(exchange, routing_key):
+            return [reply_queue], "none"
+        own = list(self._bindings.get(exchange, ()))
+        type, was_broadcast, bindings = self._store.exchanges.route(
+            exchange, self._type_of(exchange), routing_key, b"" if own else broadcast
+        )
+        # Kombu declares once for each connection, and Redis may have lost the bindings since.
+        queues = _matching(type, bindings, routing_key) or _matching(type, own, routing_key)
+        return queues, "sent" if was_broadcast else "due" if type == "fanout" else "none"
+
+    def _type_of(self, exchange: str) -> str:
+        return str(self._exchanges.get(exchange, {}).get("type", ""))
