@@ -1,0 +1,56 @@
+"""Bounded, durable Celery queues on Redis."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from celery_watermarks import scheme  # noqa: F401  (plain Kombu learns the URL from this import)
+
+if TYPE_CHECKING:
+    from celery_watermarks.errors import (
+        ConfigurationError,
+        MessageTooLarge,
+        QueueSaturated,
+        TaskBuried,
+        WatermarksError,
+    )
+    from celery_watermarks.feeding import feed
+    from celery_watermarks.gauges import pressure
+    from celery_watermarks.installation import install
+    from celery_watermarks.operations.queues import queue_status
+    from celery_watermarks.task import WatermarkTask
+
+__all__ = [
+    "ConfigurationError",
+    "MessageTooLarge",
+    "QueueSaturated",
+    "TaskBuried",
+    "WatermarkTask",
+    "WatermarksError",
+    "feed",
+    "install",
+    "pressure",
+    "queue_status",
+]
+
+# Every Celery process imports this package for its scheme, so the rest loads on first use.
+_MODULES = {
+    "WatermarkTask": "task",
+    "feed": "feeding",
+    "install": "installation",
+    "pressure": "gauges",
+    "queue_status": "operations.queues",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = getattr(import_module(f"{__name__}.{_MODULES.get(name, 'errors')}"), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -113,3 +113,19 @@ class QueueSaturated(NotStored):
             f"it passes {setting} of {self.limit}{unit}. Send many tasks with "
             "celery_watermarks.feed(), send less, or raise the limit."
         )
+
+
+class TaskBuried(WatermarksError):
+    """The result of a task that became a dead letter without finishing."""
+
+    def __init__(self, queue: str, reason: str, detail: str = "") -> None:
+        super().__init__(queue, reason, detail)
+        self.queue = queue
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return (
+            f"The task is a dead letter of queue {self.queue!r} ({self.reason}). {self.detail} "
+            "See `celery watermarks dead list`."
+        )

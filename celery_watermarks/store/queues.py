@@ -39,14 +39,14 @@ class Queues:
         exists, held, out = self._session.server.run_all(
             [command("EXISTS", meta), command("HLEN", messages), command("ZCARD", leased)]
         )
-        return max(held - out, 0) if exists else None
+        return max(int(held - out), 0) if exists else None
 
     def purge(self, queue: str) -> int:
         total = 0
         while True:
             call = self._session.call("purge", queue, _PURGED_AT_ONCE)
             purged = self._session.run_all([(queue, call)])[0][2]
-            total += purged
+            total += int(purged)
             if purged < _PURGED_AT_ONCE:
                 return total
 

@@ -42,11 +42,13 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def sender(self) -> Admission:
         return Admission.ORDINARY
 
-    def hand_over(self, message: ReceivedMessage, callback: Callable[..., Any], claimed: Claimed) -> None:
+    def hand_over(
+        self, message: ReceivedMessage, callback: Callable[..., Any], claimed: Claimed
+    ) -> None:
         callback(message)
 
     def running_messages(self) -> dict[int, Callable[[], bool]]:
-        """The delivery tags that outlive this channel, each with a test of whether it still runs."""
+        """The delivery tags that outlive this channel, each with a test that it still runs."""
         return {}
 
     def on_untold(self, queue: str) -> None:
@@ -63,7 +65,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         if not passive:
             auto_delete = bool(kwargs.get("auto_delete") or kwargs.get("exclusive"))
             arguments = kwargs.get("arguments") or {}
-            return queue_declare_ok_t(queue, self._topology.declare(queue, auto_delete, arguments), 0)
+            return queue_declare_ok_t(
+                queue, self._topology.declare(queue, auto_delete, arguments), 0
+            )
         if (waiting := self._topology.waiting(queue)) is None:
             raise ChannelError(
                 f"NOT_FOUND - no queue {queue!r}", (50, 10), "Channel.queue_declare", "404"
@@ -130,7 +134,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def qos(self) -> QoS:
         return self._intake.qos
 
-    def basic_qos(self, prefetch_size: int = 0, prefetch_count: int = 0, *_: Any, **__: Any) -> None:
+    def basic_qos(
+        self, prefetch_size: int = 0, prefetch_count: int = 0, *_: Any, **__: Any
+    ) -> None:
         self.qos.prefetch_count = prefetch_count
         self._dispatcher.nudge()
 
@@ -148,7 +154,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         return self._intake.get(queue, no_ack)
 
     def basic_ack(self, delivery_tag: int, multiple: bool = False) -> None:
-        earlier = [tag for tag in list(self.qos.unsettled) if tag < delivery_tag] if multiple else []
+        earlier = (
+            [tag for tag in list(self.qos.unsettled) if tag < delivery_tag] if multiple else []
+        )
         for tag in (*earlier, delivery_tag):
             self.qos.ack(tag)
 

@@ -106,8 +106,8 @@ class Intake:
                     return message
 
     def close(self) -> None:
-        for tag in list(self._consumers):
-            self.cancel(tag)
+        for consumer_tag in list(self._consumers):
+            self.cancel(consumer_tag)
         if self._dispatcher.inherited:
             self.qos.unsettled.clear()
             return
@@ -132,7 +132,9 @@ class Intake:
 
     def recheck_at(self) -> float:
         """Room can appear without a call to this channel. Look often at first, then less."""
-        if not (self._asks_for_each or (self.qos.unsettled and self._channel.acks_come_unannounced)):
+        if not (
+            self._asks_for_each or (self.qos.unsettled and self._channel.acks_come_unannounced)
+        ):
             return math.inf
         now = monotonic()
         return now + min(max((now - self._last_activity) / 2, 0.002), 0.25)
@@ -150,7 +152,7 @@ class Intake:
 
     @property
     def _asks_for_each(self) -> bool:
-        """`worker_disable_prefetch` replaces `can_consume`, whose answer is good for one message."""
+        """`worker_disable_prefetch` replaces `can_consume`, whose answer holds for one message."""
         return "can_consume" in vars(self.qos)
 
     @property

@@ -29,7 +29,9 @@ def _certificate_rule(name: str, value: Any) -> ssl.VerifyMode:
     if value in list(ssl.VerifyMode):
         return ssl.VerifyMode(value)
     word = str(value).lower().removeprefix("cert_")
-    return ssl.VerifyMode[f"CERT_{values.choice(name, word, ('required', 'optional', 'none'))}".upper()]
+    return ssl.VerifyMode[
+        f"CERT_{values.choice(name, word, ('required', 'optional', 'none'))}".upper()
+    ]
 
 
 _OURS: dict[str, tuple[Reader, Any]] = {

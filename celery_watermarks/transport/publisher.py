@@ -91,10 +91,10 @@ class Publisher:
         # Kombu's retry of this publish comes with the same properties, and so the same id.
         publish_id = properties.get(sending.PUBLISH_ID) or sending.new_publish_id()
         properties[sending.PUBLISH_ID] = publish_id
-        if not task and (seconds := self._topology.transient_seconds(queue)):
-            if "correlation_id" in properties or naming.is_control_or_events(queue):
-                admission = Admission.CONTINUATION
-                return Outgoing(queue, publish_id, "", sealed, admission, transient_seconds=seconds)
+        seconds = 0 if task else self._topology.transient_seconds(queue)
+        if seconds and ("correlation_id" in properties or naming.is_control_or_events(queue)):
+            admission = Admission.CONTINUATION
+            return Outgoing(queue, publish_id, "", sealed, admission, transient_seconds=seconds)
         lane = sending.lane_of(properties)
         key = sending.idempotency_digest(task.get("task", queue), properties.get("idempotency_key"))
         admission = Admission.CONTROL if lane == CONTROL_LANE else sender

@@ -78,7 +78,9 @@ class QoS:
         if delivery := self.unsettled.get(tag):
             # Celery itself fails the result of a task that it rejects or does not know.
             untold = reason == "undecodable"
-            self._settle(tag, burial(delivery.hold, reason, detail[:_LONGEST_DETAIL], untold=untold))
+            self._settle(
+                tag, burial(delivery.hold, reason, detail[:_LONGEST_DETAIL], untold=untold)
+            )
 
     def release(self, tag: int, progress: Progress, *, at_once: bool = True) -> None:
         if delivery := self.unsettled.get(tag):

@@ -70,7 +70,9 @@ class Rota:
         self._with_control.discard(queue)
         self._unseen.discard(queue)
         if claim.following == "none":
-            sleep = _LONGEST_SILENCE if claim.due_in is None else min(claim.due_in, _LONGEST_SILENCE)
+            sleep = (
+                _LONGEST_SILENCE if claim.due_in is None else min(claim.due_in, _LONGEST_SILENCE)
+            )
             self._asleep_until[queue] = monotonic() + sleep
             self._first_alarm = min(self._asleep_until.values())
         else:

@@ -18,7 +18,7 @@ from uuid import UUID
 from dateutil.parser import isoparse
 
 from celery_watermarks import values
-from celery_watermarks.errors import ConfigurationError, QueueSaturated
+from celery_watermarks.errors import ConfigurationError, QueueSaturated, StoreUnavailable
 from celery_watermarks.records import CONTROL_LANE, Admission, Outgoing
 from celery_watermarks.store.session import LONGEST_TASK_ID
 from celery_watermarks.transport.link import Link
@@ -40,6 +40,7 @@ SEND_PROPERTIES = frozenset(
     }
 )
 
+SATURATION_POLICIES = ("raise", "wait", "spill")
 DEFAULT_SATURATION_TIMEOUT = 30.0
 _SHORTEST_PAUSE = 0.01
 _LONGEST_PAUSE = 1.0
@@ -88,7 +89,7 @@ def idempotency_digest(task_name: object, key: object) -> str:
 def patience_of(properties: Mapping[str, Any]) -> float:
     """How many seconds the sender will wait for room."""
     policy = properties.get("on_saturated")
-    if policy is None or values.choice("on_saturated", policy, ("raise", "wait", "spill")) == "raise":
+    if policy is None or values.choice("on_saturated", policy, SATURATION_POLICIES) == "raise":
         return 0
     if policy == "spill":
         raise ConfigurationError(
@@ -125,6 +126,7 @@ class Batch:
     admission: Admission
     streams: bool = False
     """Commit at the first member, and admit the rest as they come."""
+    holds_group: bool = False
     patience: float = 0
     messages: dict[Link, list[Outgoing]] = field(default_factory=dict)
     afterwards: list[Callable[[], None]] = field(default_factory=list)
@@ -132,7 +134,7 @@ class Batch:
     committed: bool = False
 
     def add(self, link: Link, messages: list[Outgoing], task_fields: Mapping[str, Any]) -> None:
-        if self.admission is Admission.GROUP and messages[0].idempotency_key:
+        if self.holds_group and messages[0].idempotency_key:
             raise ConfigurationError(
                 "idempotency_key cannot be used in a group or chord, which would wait for ever for "
                 "a member that was not sent. Put the key on a task that sends the group."
@@ -141,11 +143,20 @@ class Batch:
             link.store.publishing.publish(messages, admitted=True)
             return
         self.messages.setdefault(link, []).extend(messages)
-        if isinstance(group_id := task_fields.get("group"), str):
-            self.group_ids.add(group_id)
         # Celery sends `chord_unlock` ahead of the header, perhaps to another queue.
         if self.streams and task_fields.get("task") != "celery.chord_unlock":
-            self.commit()
+            try:
+                self.commit()
+            except StoreUnavailable:
+                # Kombu will publish these again.
+                del self.messages[link][-len(messages) :]
+                raise
+
+    def absorb(self, other: Batch) -> None:
+        for link, messages in other.messages.items():
+            self.messages.setdefault(link, []).extend(messages)
+        self.afterwards += other.afterwards
+        self.group_ids |= other.group_ids
 
     def when_committed(self, action: Callable[[], None]) -> None:
         if self.committed:

@@ -16,7 +16,7 @@ from celery_watermarks.store.exchanges import Binding
 from celery_watermarks.transport import naming
 
 
-def _declared_limits(queue: str, arguments: Mapping[str, Any]) -> Limits | None:
+def declared_limits(queue: str, arguments: Mapping[str, Any]) -> Limits | None:
     length, size = arguments.get("x-max-length"), arguments.get("x-max-length-bytes")
     if length is None and size is None:
         return None
@@ -55,7 +55,7 @@ class Topology:
         if seconds and (auto_delete or naming.is_control_or_events(queue)):
             expires_ms = arguments.get("x-expires")
             return self._store.queues.declare_transient(queue, (expires_ms or 0) / 1000 or seconds)
-        limits = _declared_limits(queue, arguments)
+        limits = declared_limits(queue, arguments)
         # An `auto_delete` queue may turn out to be a subscription. If not, first use registers it.
         if limits or not auto_delete:
             self._store.catalog.register(queue, limits)

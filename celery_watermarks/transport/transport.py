@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from importlib.metadata import version
 from typing import Any
 
-import redis
 from kombu.transport import virtual
 
 from celery_watermarks.errors import StoreUnavailable
@@ -43,7 +43,7 @@ class Transport(virtual.Transport):  # type: ignore[misc]
         self.dispatcher = Dispatcher(self.link.store)
 
     def driver_version(self) -> str:
-        return str(redis.__version__)
+        return version("redis")
 
     def as_uri(self, uri: str, include_password: bool = False, mask: str = url.MASK) -> str:
         return url.format_url(self._address, self._address.password if include_password else mask)

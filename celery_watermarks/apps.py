@@ -1,0 +1,81 @@
+"""What the other modules ask of a Celery app."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+from weakref import WeakSet
+
+from celery import Celery
+from kombu.common import Broadcast
+from kombu.transport.base import to_rabbitmq_queue_arguments
+
+from celery_watermarks.errors import ConfigurationError
+from celery_watermarks.limits import Limits, parse_patterns, resolve
+from celery_watermarks.scheme import SCHEME
+from celery_watermarks.store.catalog import Snapshot
+from celery_watermarks.transport.link import Link
+from celery_watermarks.transport.topology import declared_limits
+
+installed: WeakSet[Celery] = WeakSet()
+
+
+def uses_watermarks(app: Celery) -> bool:
+    url = app.conf.broker_write_url or ""
+    first = url if isinstance(url, str) else url[0]
+    transport = first.partition("://")[0] if "://" in first else app.conf.broker_transport
+    return str(transport).strip().lower().partition("+")[0] == SCHEME
+
+
+def link_of(app: Celery) -> Link:
+    """Checks the transport's options, and does not connect."""
+    if not uses_watermarks(app):
+        raise ConfigurationError(
+            f"The broker URL of app {app.main!r} does not start with watermarks://. Change it, or "
+            "name another app."
+        )
+    link: Link = app.pool.connection.transport.link
+    return link
+
+
+def configured_queues(app: Celery) -> dict[str, Any]:
+    """Kombu's `Queue` for each durable queue that the app's settings name."""
+    queues = app.amqp.queues
+    return {name: queue for name, queue in queues.items() if not isinstance(queue, Broadcast)}
+
+
+def _declared_limits(app: Celery, name: str) -> Limits | None:
+    if not (queue := dict.get(app.amqp.queues, name)):
+        return None
+    arguments = to_rabbitmq_queue_arguments(
+        queue.queue_arguments or {},
+        max_length=queue.max_length,
+        max_length_bytes=queue.max_length_bytes,
+    )
+    return declared_limits(name, arguments)
+
+
+def configured_limits(app: Celery, queue: str, catalog: Snapshot | None = None) -> Limits:
+    """What the app's settings give a queue, on top of what the catalog has."""
+    own = parse_patterns(app.conf.broker_transport_options.get("watermarks") or {})
+    merged = {**catalog.patterns, **own} if catalog else own
+    patterns = {pattern: limits for pattern, limits in merged.items() if limits}
+    declared = _declared_limits(app, queue) or (catalog.declared.get(queue) if catalog else None)
+    return resolve(queue, patterns, declared)
+
+
+def limits_when_new(app: Celery) -> Callable[[str], Limits]:
+    """The limits that a queue would get if this app began to use it now. Writes nothing."""
+    read_catalog = cache(link_of(app).store.catalog.read)
+    return lambda queue: configured_limits(app, queue, read_catalog())
+
+
+def queue_for(
+    app: Celery, name: str, args: Sequence[Any], kwargs: Any, options: Mapping[str, Any]
+) -> str:
+    """The queue to which Celery would route this call."""
+    task = app.tasks.get(name)
+    of_task = task._get_exec_options() if task else {}
+    route = app.amqp.router.route({**of_task, **options}, name, args, kwargs, task)
+    return str(route["queue"].name if route.get("queue") else route.get("routing_key"))

@@ -1,0 +1,81 @@
+"""The transport that `watermarks://` names: Kombu's, plus what only Celery's workers need."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from celery._state import _get_active_apps
+
+from celery_watermarks import patches, results, senders
+from celery_watermarks.errors import NotStored
+from celery_watermarks.records import Admission, Claimed
+from celery_watermarks.transport import channel, transport
+from celery_watermarks.transport.message import Message
+from celery_watermarks.transport.publisher import task_fields_of
+from celery_watermarks.worker import revoking, startup, telling
+from celery_watermarks.worker.consumer import TaskConsumer
+
+logger = logging.getLogger("celery_watermarks")
+
+patches.apply()
+
+
+class Channel(channel.Channel):
+    _task_consumer: TaskConsumer | None = None
+
+    def sender(self) -> Admission:
+        return senders.current().admission
+
+    def basic_publish(
+        self,
+        message: dict[str, Any],
+        exchange: str = "",
+        routing_key: str = "",
+        mandatory: bool = False,
+        **_: Any,
+    ) -> None:
+        if exchange and exchange.endswith(".pidbox"):
+            revoking.remember(self.link.store, exchange, message)
+        try:
+            super().basic_publish(message, exchange, routing_key, mandatory)
+        except NotStored:
+            # Not in the patch of `send_task`: a process's first send is under way before that.
+            if task_id := task_fields_of(message).get("id"):
+                _unsubscribe(task_id)
+            raise
+
+    def basic_consume(
+        self, queue: str, no_ack: bool, callback: Callable[..., Any], consumer_tag: str, **_: Any
+    ) -> str:
+        if task_consumer := TaskConsumer.behind(callback):
+            self._task_consumer = task_consumer
+            self.acks_come_unannounced = task_consumer.queues_its_acks
+            startup.note_worker(task_consumer.worker)
+        return super().basic_consume(queue, no_ack, callback, consumer_tag)
+
+    def hand_over(self, message: Message, callback: Callable[..., Any], claimed: Claimed) -> None:
+        if self._task_consumer and self._task_consumer.owns(callback):
+            self._task_consumer.receive(message, callback, claimed)
+        else:
+            callback(message)
+
+    def running_messages(self) -> dict[int, Callable[[], bool]]:
+        return self._task_consumer.running_on(self) if self._task_consumer else {}
+
+    def on_untold(self, queue: str) -> None:
+        if self._task_consumer:
+            telling.tell_waiters(self._task_consumer.worker.app, self.link.store, queue)
+
+
+def _unsubscribe(task_id: str) -> None:
+    for app in list(_get_active_apps()):
+        try:
+            results.unsubscribe(app, [task_id])
+        except Exception as error:
+            logger.warning("Could not tidy the result backend after a refusal: %r", error)
+
+
+class Transport(transport.Transport):
+    Channel = Channel

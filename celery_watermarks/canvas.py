@@ -1,0 +1,79 @@
+"""Sends a group or a chord whole, or not at all."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from celery import Celery
+from celery.utils.functional import _regen
+from kombu.exceptions import OperationalError
+from kombu.utils.functional import retry_over_time
+
+from celery_watermarks import apps, results, senders
+from celery_watermarks.errors import StoreUnavailable
+from celery_watermarks.records import Admission
+from celery_watermarks.transport.sending import Batch, collecting, open_batch
+
+logger = logging.getLogger("celery_watermarks")
+
+_RETRY_OPTIONS = ("max_retries", "interval_start", "interval_step", "interval_max")
+
+
+def is_still_generating(tasks: object) -> bool:
+    return isinstance(tasks, _regen) and not tasks.fully_consumed()
+
+
+@contextmanager
+def whole(app: Celery, *, group_id: str | None = None, streams: bool = False) -> Iterator[None]:
+    """Groups nest, and the outermost one decides for all."""
+    if batch := open_batch.get():
+        batch.holds_group = True
+        batch.group_ids.update([group_id] if group_id else [])
+        yield
+    elif app.conf.task_always_eager or senders.current().all_or_none:
+        yield
+    elif not apps.uses_watermarks(app):
+        with senders.sending_as(senders.current().admission, all_or_none=True):
+            yield
+    elif app in apps.installed:
+        batch = Batch(Admission.GROUP, streams=streams, holds_group=True)
+        batch.group_ids.update([group_id] if group_id else [])
+        with leaving_nothing_behind(app, batch):
+            with collecting(batch):
+                yield
+            commit(app, batch)
+    else:
+        yield
+
+
+def commit(app: Celery, batch: Batch) -> None:
+    """A batch is stored outside Kombu's `publish`, so it needs the same retries of its own."""
+    given = (
+        app.conf.task_publish_retry_policy if app.conf.task_publish_retry else {"max_retries": 0}
+    )
+    policy = {name: value for name, value in given.items() if name in _RETRY_OPTIONS}
+    try:
+        retry_over_time(batch.commit, (StoreUnavailable,), **policy)
+    except StoreUnavailable as error:
+        raise OperationalError(str(error)) from error
+
+
+@contextmanager
+def leaving_nothing_behind(app: Celery, batch: Batch) -> Iterator[None]:
+    parent = app.current_worker_task
+    children = len(parent.request.children) if parent else 0
+    try:
+        yield
+    except Exception as error:
+        # After an outage nobody knows whether it was stored, and if it was, it needs its keys.
+        if not batch.committed and not isinstance(error.__cause__, StoreUnavailable):
+            if parent:
+                del parent.request.children[children:]
+            try:
+                results.unsubscribe(app, batch.task_ids)
+                results.forget_groups(app, batch.group_ids)
+            except Exception as failure:
+                logger.warning("Could not tidy the result backend after a refusal: %r", failure)
+        raise

@@ -1,0 +1,83 @@
+"""Tables and JSON, and the options that the commands share."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import unicodedata
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+queue_option = click.option(
+    "--queue", "-Q", "queues", multiple=True, metavar="NAME", help="Only this queue. Repeatable."
+)
+
+_WIDEST_CELL = 60
+
+
+def app_of(ctx: click.Context) -> Any:
+    return ctx.obj.app
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, default=_plain, indent=2))
+
+
+def _plain(value: Any) -> object:
+    return value.isoformat() if isinstance(value, datetime) else dataclasses.asdict(value)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns of numbers are set to the right."""
+    table = [list(row) for row in rows]
+    numeric = [any(isinstance(row[n], int) for row in table) for n in range(len(headings))]
+    lines = [list(headings), *([_cell(value) for value in row] for row in table)]
+    widths = [max(_width(line[n]) for line in lines) for n in range(len(headings))]
+    for line in lines:
+        cells = []
+        for text, width, to_right in zip(line, widths, numeric, strict=True):
+            padding = " " * (width - _width(text))
+            cells.append(padding + text if to_right else text + padding)
+        click.echo("  ".join(cells).rstrip())
+
+
+def printable(text: str) -> str:
+    """Users' text must not move the cursor, or start a line of its own."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def size(amount: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if amount < 999.5:
+            return f"{amount:.3g} {unit}"
+        amount /= 1000
+    return f"{amount:,.1f} GB"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _cell(value: object) -> str:
+    if value is None or value == "":
+        return "-"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}Z"
+    text = printable(str(value))
+    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
+
+
+def _width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )

@@ -1,0 +1,133 @@
+"""A cheap estimate of how full a queue is, on any broker."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import threading
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from celery import Celery, signals
+
+from celery_watermarks import apps
+from celery_watermarks.limits import Limits
+from celery_watermarks.records import State
+from celery_watermarks.transport.naming import check_queue_name
+
+logger = logging.getLogger("celery_watermarks")
+
+CACHE_SECONDS = 1.0
+_MOST_GAUGES = 10_000
+
+
+class Reading(NamedTuple):
+    depth: int
+    limits: Limits
+    state: State = "ok"
+    """What the broker said, which also covers bytes and an episode that is still open."""
+
+
+class Gauge:
+    def __init__(self, queue: str) -> None:
+        self._queue = queue
+        self._lock = threading.Lock()
+        self._reading = Reading(0, Limits())
+        self._tried_at = -math.inf
+        self._failing = False
+        self._sent_before_reading = 0
+        self.sent = 0
+
+    def estimate(self, app: Celery) -> Reading:
+        """One thread reads. The others go on with the last estimate, if there is one."""
+        if self._is_stale() and self._lock.acquire(blocking=self._tried_at == -math.inf):
+            try:
+                if self._is_stale():
+                    self._refresh(app)
+            finally:
+                self._lock.release()
+        depth, limits, state = self._reading
+        return Reading(depth + self.sent - self._sent_before_reading, limits, state)
+
+    def _is_stale(self) -> bool:
+        return monotonic() >= self._tried_at + CACHE_SECONDS
+
+    def _refresh(self, app: Celery) -> None:
+        # Bad settings are the caller's to hear of; a broker's failures are not.
+        read = _reader(app, self._queue)
+        sent = self.sent
+        try:
+            self._reading, self._sent_before_reading, self._failing = read(), sent, False
+        except Exception as error:
+            if not self._failing:
+                logger.warning("Cannot read the depth of queue %r: %s", self._queue, error)
+            self._failing = True
+        self._tried_at = monotonic()
+
+
+def _reader(app: Celery, queue: str) -> Callable[[], Reading]:
+    if apps.uses_watermarks(app):
+        store = apps.link_of(app).store
+
+        def read_ours() -> Reading:
+            (status,) = store.queues.describe([queue], apps.limits_when_new(app))
+            limits = Limits(soft=status.soft, hard=status.hard, enforce=status.enforce)
+            return Reading(status.depth, limits, status.state)
+
+        return read_ours
+
+    limits = apps.configured_limits(app, queue)
+
+    def read_another() -> Reading:
+        if limits.soft is None and limits.hard is None:
+            return Reading(0, limits)
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            try:
+                declared = connection.default_channel.queue_declare(queue, passive=True)
+            except connection.channel_errors as error:
+                # Stock Redis has no key for an empty queue.
+                if str(getattr(error, "reply_code", "")) != "404":
+                    raise
+                return Reading(0, limits)
+            return Reading(declared.message_count, limits)
+
+    return read_another
+
+
+_gauges: WeakKeyDictionary[Celery, dict[str, Gauge]] = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_gauges.clear)
+
+
+def estimate(app: Celery, queue: str) -> Reading:
+    of_app = _gauges.setdefault(app, {})
+    if not (gauge := of_app.get(queue)):
+        check_queue_name(queue)
+        signals.before_task_publish.connect(_count_send)
+        if len(of_app) >= _MOST_GAUGES:
+            of_app.clear()
+        gauge = of_app.setdefault(queue, Gauge(queue))
+    return gauge.estimate(app)
+
+
+def pressure(app: Celery, queue: str) -> State:
+    """`"ok"`, `"soft"` or `"saturated"`, for a caller that wants to shed load before it works.
+
+    The answer is up to a second old, plus this process's sends since. If the broker cannot be
+    read it is the last estimate, or `"ok"`. With `enforce: False` it stops at `"soft"`.
+    """
+    depth, limits, state = estimate(app, queue)
+    if state == "saturated" or (limits.hard is not None and depth >= limits.hard):
+        return "saturated" if limits.enforce else "soft"
+    return "soft" if limits.soft is not None and depth >= limits.soft else state
+
+
+def _count_send(declare: Any, routing_key: str, **_: Any) -> None:
+    queue = getattr(declare[0], "name", routing_key) if declare else routing_key
+    for of_app in list(_gauges.values()):
+        if gauge := of_app.get(queue):
+            gauge.sent += 1

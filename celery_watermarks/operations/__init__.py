@@ -1,0 +1,1 @@
+"""What an operator asks and orders, for the CLI, the admin and the exporter alike."""

@@ -1,0 +1,104 @@
+"""Every patch of Celery and Kombu, and every signal of theirs that this package receives.
+
+They are applied when a process first uses the package: its URL, `install` or `WatermarkTask`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from typing import Any
+
+import celery
+import kombu
+from celery import signals
+from celery.backends.redis import RedisBackend
+from celery.canvas import _chord, group
+from celery.result import AsyncResult
+
+from celery_watermarks import calls, canvas, senders
+from celery_watermarks.errors import ConfigurationError, NotStored
+from celery_watermarks.records import Admission
+from celery_watermarks.transport.sending import open_batch
+from celery_watermarks.worker import beat, startup
+
+Method = Callable[..., Any]
+
+
+@cache
+def apply() -> None:
+    _wrap(kombu.Producer, "__exit__", _keep_connection_after_refusal, "exc_type")
+    _wrap(celery.Celery, "send_task", _send_task, "result_cls")
+    for name in ("retry", "replace", "add_to_chord"):
+        _wrap(celery.Task, name, _as_continuation)
+    _wrap(group, "apply_async", _send_group, "add_to_parent")
+    _wrap(_chord, "run", _send_chord, "header")
+    _wrap(RedisBackend, "on_task_call", _subscribe_unless_fed, "task_id")
+    AsyncResult.duplicate = False
+
+    for signal, receiver in (
+        (signals.before_task_publish, calls.before_publish),
+        (signals.after_task_publish, calls.after_publish),
+        (signals.worker_init, startup.on_worker_init),
+        (signals.worker_process_init, startup.on_child_init),
+        (signals.worker_ready, startup.on_worker_ready),
+        (signals.beat_init, beat.on_beat_init),
+    ):
+        signal.connect(receiver, weak=False)
+
+
+def _wrap(owner: type, name: str, wrapper: Method, *parameters: str) -> None:
+    """Route a method's calls through `wrapper`, which gets the original as its first argument."""
+    original = getattr(owner, name, None)
+    if not original or not set(parameters) <= set(inspect.signature(original).parameters):
+        raise ConfigurationError(
+            f"celery-watermarks cannot work with Celery {celery.__version__} and Kombu "
+            f"{kombu.__version__}: {owner.__name__}.{name} has changed. Upgrade celery-watermarks, "
+            "or install Celery 5.6 or 5.7."
+        )
+
+    @wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, method)
+
+
+def _keep_connection_after_refusal(original: Method, producer: Any, *exc_info: Any) -> Any:
+    """Kombu takes any error for a broken connection, and would declare every queue again."""
+    refused = isinstance(exc_info[1], NotStored)
+    return original(producer, *((None, None, None) if refused else exc_info))
+
+
+def _send_task(original: Method, app: Any, /, *args: Any, **options: Any) -> Any:
+    return calls.send(app, partial(original, app, *args), options)
+
+
+def _as_continuation(original: Method, task: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """These send from inside a task's body, but what they send is the task's own next step."""
+    if task.request.is_eager or task.request.called_directly:
+        return original(task, *args, **kwargs)
+    with senders.sending_as(Admission.CONTINUATION):
+        return original(task, *args, **kwargs)
+
+
+def _send_group(original: Method, signature: Any, /, *args: Any, **options: Any) -> Any:
+    with canvas.whole(signature.app, group_id=options.get("task_id")):
+        return original(signature, *args, **options)
+
+
+def _send_chord(
+    original: Method, chord: Any, /, header: Any, body: Any, *args: Any, **options: Any
+) -> Any:
+    app = options.get("app") or chord._get_app(body)
+    with canvas.whole(app, streams=canvas.is_still_generating(header.tasks)):
+        return original(chord, header, body, *args, **options)
+
+
+def _subscribe_unless_fed(original: Method, backend: Any, producer: Any, task_id: str) -> Any:
+    """`feed` keeps no result, so nobody could wait on the subscription."""
+    batch = open_batch.get()
+    if batch and batch.admission is Admission.PACED:
+        return None
+    return original(backend, producer, task_id)

@@ -1,0 +1,50 @@
+"""Marks the time that a task spends in its own body, whose sends are new work.
+
+A chain's next step has the same current task as a `delay()` in the body, but is sent after the
+body has returned, and Celery has no signal for that moment.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from celery import Celery, Task
+
+from celery_watermarks import senders
+from celery_watermarks.errors import QueueSaturated
+from celery_watermarks.records import Admission
+from celery_watermarks.worker.postponement import postpone_if_allowed
+
+
+def mark_bodies(app: Celery) -> list[Task]:
+    """Returns the tasks that were not yet marked. Celery's own tasks only continue workflows."""
+    unmarked = [
+        task
+        for name, task in app.tasks.items()
+        if not name.startswith("celery.") and not vars(task).get("_body_is_marked")
+    ]
+    for task in unmarked:
+        # Inside `autoretry_for`, so that a postponement comes first and spends no retry.
+        attribute = "_orig_run" if hasattr(task, "_orig_run") else "run"
+        setattr(task, attribute, _marked(task, getattr(task, attribute)))
+        task._body_is_marked = True
+    return unmarked
+
+
+def _marked(task: Task, run: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(run)
+    def body(*args: Any, **kwargs: Any) -> Any:
+        # A producer that shares its process with a worker may call the task directly.
+        if senders.current().admission is Admission.ORDINARY:
+            return run(*args, **kwargs)
+        with senders.sending_as(Admission.BODY) as sender:
+            try:
+                return run(*args, **kwargs)
+            except QueueSaturated as refusal:
+                if not sender.has_sent:
+                    postpone_if_allowed(task, refusal)
+                raise
+
+    return body

@@ -1,0 +1,81 @@
+"""A worker's task consumer, as the channel that feeds it sees it."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from celery_watermarks.errors import StoreUnavailable
+from celery_watermarks.records import Claimed
+from celery_watermarks.transport.message import Message
+
+logger = logging.getLogger("celery_watermarks")
+
+# What Celery lets escape, and dies of, when a task's headers or body have the wrong shape.
+_MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+
+
+class TaskConsumer:
+    def __init__(self, celery_consumer: Any, kombu_consumer: Any) -> None:
+        self.worker = celery_consumer.controller
+        self._state = self.worker.state
+        self._kombu_consumer = kombu_consumer
+        self._pool_keeps_its_backlog = type(celery_consumer.pool).__module__.endswith(".thread")
+        # With an event loop, an ack from a pool's thread waits in a list that wakes nobody.
+        if celery_consumer.hub:
+            self.queues_its_acks = self._pool_keeps_its_backlog
+        else:
+            self.queues_its_acks = not hasattr(celery_consumer, "call_soon_ack")
+
+    @classmethod
+    def behind(cls, callback: Callable[..., Any]) -> TaskConsumer | None:
+        """None unless this is the callback by which a Celery worker takes its tasks."""
+        module = sys.modules.get("celery.worker.consumer.consumer")
+        kombu_consumer = getattr(callback, "__self__", None)
+        owner = getattr(getattr(kombu_consumer, "on_decode_error", None), "__self__", None)
+        if module and isinstance(owner, module.Consumer) and owner.task_consumer is kombu_consumer:
+            return cls(owner, kombu_consumer)
+        return None
+
+    def owns(self, callback: Callable[..., Any]) -> bool:
+        return getattr(callback, "__self__", None) is self._kombu_consumer
+
+    def receive(self, message: Message, callback: Callable[..., Any], claimed: Claimed) -> None:
+        if claimed.revoked:
+            self._state.revoked.add(claimed.task_id)
+        try:
+            callback(message)
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            request = self._state.requests.get(claimed.task_id)
+            if request and request.message is message:
+                raise
+            if not isinstance(error, _MALFORMED):
+                # It counts as a start, so that a message cannot stop workers for ever.
+                message.channel.qos.release(message.delivery_tag, "started")
+                raise
+            logger.exception("Burying a malformed task message (id %r).", claimed.task_id)
+            message.channel.qos.bury(message.delivery_tag, "undecodable", repr(error))
+
+    def running_on(self, channel: Any) -> dict[int, Callable[[], bool]]:
+        """The messages that a pool has, or may have, started."""
+        stopping = self._state.should_stop is not None or self._state.should_terminate is not None
+        requests = {*self._state.active_requests, *self._state.reserved_requests}
+        return {
+            request.message.delivery_tag: partial(self._still_runs, weakref.ref(request))
+            for request in requests
+            if request.message.channel is channel
+            and (request in self._state.active_requests or (request._apply_result and not stopping))
+        }
+
+    def _still_runs(self, reference: weakref.ref[Any]) -> bool:
+        request = reference()
+        if request is None or request._already_cancelled:
+            return False
+        waits_for_a_thread = self._pool_keeps_its_backlog and not request.time_start
+        return waits_for_a_thread or request in self._state.active_requests

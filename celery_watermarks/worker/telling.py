@@ -1,0 +1,82 @@
+"""Tells whoever waits for a task that it was buried without finishing."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from celery import Celery
+from celery.app.task import Context
+from kombu import Message, serialization
+
+from celery_watermarks.errors import TaskBuried
+from celery_watermarks.records import Letter
+from celery_watermarks.store import Store
+from celery_watermarks.transport import envelope
+
+logger = logging.getLogger("celery_watermarks")
+
+
+def tell_waiters(app: Celery, store: Store, queue: str) -> None:
+    told = []
+    for letter in store.letters.take_untold(queue):
+        try:
+            if letter.task_id:
+                _fail(app, letter)
+            told.append(letter.id)
+        except Exception as error:
+            logger.warning(
+                "Could not fail the result of buried task %r, and will try again: %r",
+                letter.task_id,
+                error,
+            )
+    if told:
+        store.letters.mark_told(queue, told)
+
+
+def _fail(app: Celery, letter: Letter) -> None:
+    error = TaskBuried(letter.queue, letter.reason, letter.detail)
+    request = _request_of(app, letter)
+    task = app.tasks.get(request.get("task")) if isinstance(request.get("task"), str) else None
+    backend = task.backend if task else app.backend
+    ignored = request.get("ignore_result") or (task and task.ignore_result)
+    if not ignored or (task and task.store_errors_even_if_ignored):
+        backend.mark_as_failure(letter.task_id, error, request=_without_canvas(request))
+    # Only the step above is repeated after a failure: a chord must not count a member twice.
+    try:
+        backend.mark_as_failure(letter.task_id, error, request=request, store_result=not ignored)
+    except Exception:
+        logger.exception("Could not fail the workflow of buried task %r.", letter.task_id)
+
+
+def _without_canvas(request: Context) -> Context:
+    return Context(vars(request), chord=None, chain=None, errbacks=None, callbacks=None)
+
+
+def _request_of(app: Celery, letter: Letter) -> Context:
+    """As much of the task's request as this worker may read."""
+    fields: dict[str, Any] = {"id": letter.task_id, "delivery_info": {}}
+    try:
+        opened = envelope.decode(letter.envelope, letter.task_id)
+        fields.update(opened.headers)
+        fields.update(
+            {name: opened.properties.get(name) for name in ("reply_to", "correlation_id")}
+        )
+        message = Message(
+            opened.body,
+            content_type=opened.content_type,
+            content_encoding=opened.content_encoding,
+            headers=opened.headers,
+            accept=serialization.prepare_accept_content(app.conf.accept_content),
+        )
+        body = message.decode()
+        if isinstance(body, dict):
+            from celery.worker.strategy import proto1_to_proto2  # a producer need not load this
+
+            body, headers, *_ = proto1_to_proto2(message, body)
+            fields.update(headers)
+        args, kwargs, embedded = body
+        fields.update(embedded or {}, args=args, kwargs=kwargs)
+    except Exception as error:
+        logger.debug("Cannot read all of buried task %r: %r", letter.task_id, error)
+    return Context(fields)

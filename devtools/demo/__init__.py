@@ -1,0 +1,1 @@
+"""A bounded queue at work: real workers, a real Redis, and counted results."""

@@ -1,0 +1,68 @@
+"""Show a bounded queue at work, with real workers on a throwaway Redis. Takes under a minute."""
+
+import argparse
+import logging
+import sys
+import time
+
+from devtools.demo import shop
+from devtools.demo.fleet import Fleet
+from devtools.demo.scenes import Demo, SceneFailed
+from devtools.demo.screen import Screen
+from devtools.environment import forget_inherited_settings
+from devtools.processes import unwind_on_termination
+from devtools.servers import RedisServer
+
+
+def run(server: RedisServer, fleet: Fleet) -> int:
+    started_at = time.monotonic()
+    screen = Screen()
+    logging.getLogger().addHandler(screen)
+    shop.configure(server.port)
+    demo = Demo(fleet, screen)
+    failures = []
+    try:
+        demo.play()
+    except SceneFailed as failure:
+        failures.append(str(failure))
+    finally:
+        screen.hide_depth()
+
+    completed = demo.completed()
+    unfinished = demo.accepted - completed
+    totals = {
+        "sent": demo.sent,
+        "accepted": len(demo.accepted),
+        "refused": len(demo.refused),
+        "completed": len(completed),
+        # After a failed scene the rest may still be waiting in the queue.
+        "unfinished" if failures else "lost": len(unfinished),
+    }
+    screen.heading(f"Totals, after {time.monotonic() - started_at:.0f} s")
+    for name, count in totals.items():
+        screen.say(f"{name:<11}{count:>4}")
+
+    if unfinished:
+        failures.append(f"{len(unfinished)} accepted tasks did not complete")
+    if not failures:
+        return 0
+    for name, log in fleet.logs().items():
+        print(f"\nThe end of {name}'s log:", *log.splitlines()[-20:], sep="\n", file=sys.stderr)
+    print(f"\nThe demo failed: {'; '.join(failures)}.", file=sys.stderr)
+    return 1
+
+
+def main() -> int:
+    argparse.ArgumentParser("scripts/demo", description=__doc__).parse_args()
+    forget_inherited_settings()
+    unwind_on_termination()
+    try:
+        with RedisServer() as server, Fleet(server) as fleet:
+            return run(server, fleet)
+    except KeyboardInterrupt:
+        print("\nInterrupted. The workers and Redis are stopped.", file=sys.stderr)
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

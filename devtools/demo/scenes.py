@@ -1,0 +1,156 @@
+"""The scenes. Each checks what it shows against the ledger, and fails if that is untrue."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from celery_watermarks import QueueSaturated, queue_status
+from devtools.demo import shop
+from devtools.demo.fleet import CONCURRENCY, NAMES, Fleet
+from devtools.demo.ledger import Entry, Kind
+from devtools.demo.screen import Screen
+from devtools.demo.shop import HARD, LEASE_SECONDS, ORDER_SECONDS, QUEUE, SOFT
+
+T = TypeVar("T")
+
+FRAME_SECONDS = 0.05
+ORDERS_PER_FRAME = 4
+REFUSALS_TO_SHOW = 100
+CONTROL_TASK = "page the operator"
+
+
+class SceneFailed(Exception):
+    """Something that the demo is meant to show did not happen."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise SceneFailed(complaint)
+
+
+class Demo:
+    def __init__(self, fleet: Fleet, screen: Screen) -> None:
+        self.sent = 0
+        self.accepted: set[str] = set()
+        self.refused: dict[str, QueueSaturated] = {}
+        self._fleet = fleet
+        self._screen = screen
+        self._ledger = shop.ledger()
+
+    def play(self) -> None:
+        self._start_workers()
+        self._cross_the_soft_mark()
+        self._hit_the_hard_mark()
+        self._send_a_control_task()
+        self._kill_a_worker()
+        self._drain()
+
+    def completed(self) -> set[str]:
+        return {entry.task for entry in self._ledger.read("completed")}
+
+    def _start_workers(self) -> None:
+        self._screen.heading(f'Queue "{QUEUE}": soft mark {SOFT} (the | in the bar), hard {HARD}')
+        capacity = len(NAMES) * CONCURRENCY / ORDER_SECONDS
+        self._screen.say(
+            f"Starting workers {' and '.join(NAMES)}, good for {capacity:.0f} orders a second."
+        )
+        self._fleet.start()
+        self._until("the workers to start", lambda: len(self._ledger.read("ready")) == len(NAMES))
+
+    def _cross_the_soft_mark(self) -> None:
+        self._screen.heading("1. A flood crosses the soft mark")
+        [opened, *_] = self._until("an episode", lambda: self._ledger.read("opened"), flood=True)
+        require(not self.refused, "an order was refused before the episode opened")
+        require(opened.depth >= SOFT, f"the episode opened early, at depth {opened.depth}")
+        self._screen.say(f"An episode opened at depth {opened.depth}. Nothing is refused yet.")
+
+    def _hit_the_hard_mark(self) -> None:
+        self._screen.heading("2. The hard mark refuses new work")
+        [first, *_] = self._until("a refusal", lambda: list(self.refused.values()), flood=True)
+        self._screen.say(f"delay() raised {type(first).__name__}: {first}")
+        self._until("more refusals", lambda: len(self.refused) >= REFUSALS_TO_SHOW, flood=True)
+        depths = {refusal.depth for refusal in self.refused.values()}
+        require(depths == {HARD}, f"orders were refused at depths {sorted(depths)}, not {HARD}")
+        self._screen.say(f"{len(self.refused)} refusals so far, each at a depth of exactly {HARD}.")
+
+    def _send_a_control_task(self) -> None:
+        self._screen.heading("3. A control task gets through first")
+        # Workers free places all the time: fill them, so that it meets a full queue.
+        while self._send_order():
+            require(self._depth() <= HARD, "the depth passed the hard mark")
+        orders = set(self.accepted)
+        require(self._send(shop.page_operator.delay, CONTROL_TASK), "the control task was refused")
+        self._until("the control task", lambda: self._find("completed", CONTROL_TASK))
+
+        starts = [entry.task for entry in self._ledger.read("started")]
+        overtaken = len(orders.difference(starts[: starts.index(CONTROL_TASK)]))
+        # Orders that the workers had already claimed stay ahead of it.
+        require(overtaken >= HARD * 0.8, f"the control task overtook only {overtaken} orders")
+        self._screen.say(f"The full queue admitted it, and it ran before {overtaken} older orders.")
+
+    def _kill_a_worker(self) -> None:
+        self._screen.heading("4. A worker is killed in the middle of a task")
+        self._ledger.make_next_order_hang()
+        [hung] = self._until("an order to hang", lambda: self._ledger.read("hung"))
+        self._fleet.kill(hung.worker)
+        killed_at = time.monotonic()
+        self._screen.say(f"kill -9 {hung.worker}, which is running {hung.task}.")
+
+        [_, again, *_] = self._until(
+            f"{hung.task} to start again",
+            lambda: starts if len(starts := self._find("started", hung.task)) > 1 else [],
+            seconds=LEASE_SECONDS + 5,
+        )
+        require(again.worker != hung.worker, f"{hung.task} started twice on {hung.worker}")
+        self._screen.say(
+            f"Its {LEASE_SECONDS} s lease ran out: {again.worker} started {hung.task} "
+            f"{time.monotonic() - killed_at:.1f} s after the kill."
+        )
+
+    def _drain(self) -> None:
+        self._screen.heading("5. The backlog drains")
+        [closed, *_] = self._until("the episode to close", lambda: self._ledger.read("closed"))
+        self._screen.say(f"The episode closed at depth {closed.depth}.")
+        self._until("an empty queue", lambda: self._depth() == 0)
+        self._screen.say("The queue is empty.")
+
+        signals = [len(self._ledger.read("opened")), len(self._ledger.read("closed"))]
+        require(signals == [1, 1], f"the episode's signals were sent {signals} times, not once")
+        require(self.completed().isdisjoint(self.refused), "a refused order ran")
+
+    def _until(
+        self, what: str, condition: Callable[[], T], *, flood: bool = False, seconds: float = 30
+    ) -> T:
+        """Draw frames, sending orders if `flood`, until `condition` returns something true."""
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            require(time.monotonic() < deadline, f"waited {seconds} s for {what}")
+            crashed = self._fleet.crashed()
+            require(not crashed, f"{' and '.join(crashed)} exited unasked")
+            time.sleep(FRAME_SECONDS)
+            if flood:
+                for _ in range(ORDERS_PER_FRAME):
+                    self._send_order()
+            if self.sent:
+                status = queue_status(shop.app, QUEUE)
+                self._screen.show_depth(status.depth, status.state, len(self.refused))
+        return result
+
+    def _send_order(self) -> bool:
+        return self._send(shop.ship_order.delay, f"order {self.sent + 1}")
+
+    def _send(self, delay: Callable[[str], object], name: str) -> bool:
+        self.sent += 1
+        try:
+            delay(name)
+        except QueueSaturated as refusal:
+            self.refused[name] = refusal
+            return False
+        self.accepted.add(name)
+        return True
+
+    def _find(self, kind: Kind, task: str) -> list[Entry]:
+        return [entry for entry in self._ledger.read(kind) if entry.task == task]
+
+    def _depth(self) -> int:
+        return queue_status(shop.app, QUEUE).depth

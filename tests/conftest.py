@@ -1,0 +1,107 @@
+import gc
+from contextlib import ExitStack
+
+import pytest
+import redis
+from celery import _state
+from kombu import Connection, pools
+
+from celery_watermarks.transport import link
+from devtools.environment import forget_inherited_settings
+from devtools.servers import HOST, RedisServer
+from tests.support.ledger import Ledger
+from tests.support.project import Project
+
+forget_inherited_settings()
+
+
+@pytest.fixture
+def server():
+    """The broker's Redis. Override this fixture to start it in another way."""
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def broker_url(server):
+    return f"watermarks://{HOST}:{server.port}/0"
+
+
+@pytest.fixture
+def client(server):
+    with redis.Redis(HOST, server.port) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def ledger_server():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def ledger(ledger_server):
+    ledger = Ledger(ledger_server.port)
+    ledger.redis.flushall()
+    yield ledger
+    ledger.redis.close()
+
+
+@pytest.fixture
+def results_url(ledger_server):
+    """A result backend that is not on the broker's Redis."""
+    return f"redis://{HOST}:{ledger_server.port}/1"
+
+
+@pytest.fixture(autouse=True)
+def _fresh_process_state():
+    """Each test stands for a new process, and a later Redis may get an earlier one's port."""
+    yield
+    pools.reset()
+    pools.connections.clear()
+    pools.producers.clear()
+    for earlier in link._links.values():
+        earlier.leases._start_empty()
+    link._links.clear()
+
+
+@pytest.fixture
+def make_project(broker_url, ledger, ledger_server, results_url, tmp_path):
+    """`make_project({"*": {"hard": 5}}, options={"lease_seconds": 1}, task_serializer=...)`
+
+    `tasks` names more modules that have a `register(app, ledger)`.
+    """
+    current = _state.get_current_app()
+    with ExitStack() as stack:
+
+        def make(watermarks=None, *, install=True, options=None, tasks=(), **settings):
+            marks = {} if watermarks is None else {"watermarks": watermarks}
+            description = {
+                "install": install,
+                "ledger_port": ledger_server.port,
+                "task_modules": ["tests.support.tasks", *tasks],
+                "settings": {
+                    "broker_url": broker_url,
+                    "result_backend": results_url,
+                    "broker_transport_options": {**marks, **(options or {})},
+                    **settings,
+                },
+            }
+            project = Project(description, ledger, tmp_path)
+            project.app.set_current()
+            stack.callback(project.close)
+            return project
+
+        yield make
+        # A result unsubscribes when it is collected, and must do so while its backend is up.
+        gc.collect()
+    current.set_current()
+
+
+@pytest.fixture
+def connect(broker_url):
+    """Plain Kombu: `connect(watermarks={...})` takes transport options."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            Connection(broker_url, transport_options=options)
+        )

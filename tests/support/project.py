@@ -1,0 +1,136 @@
+"""A user's Celery project: an app in this process, and real `celery` processes for the same app."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+from celery_watermarks import QueueSaturated, queue_status
+from devtools import REPOSITORY
+from devtools.processes import end, spawn
+from tests.support import app as app_module
+from tests.support.waiting import PATIENCE, wait_for
+
+POOLS = ("prefork", "solo", "threads", "gevent")
+
+_numbers = itertools.count(1)
+
+
+class Process:
+    def __init__(self, name, popen, log):
+        self.name = name
+        self.popen = popen
+        self.pid = popen.pid
+        self._log = log
+
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def wait_for_log(self, text):
+        wait_for(lambda: text in self.log(), describe=self.log)
+
+    def is_alive(self):
+        return self.popen.poll() is None
+
+    def kill(self):
+        """SIGKILL, for its pool too."""
+        end(self.popen)
+
+    def stop(self):
+        """A warm shutdown."""
+        self.popen.terminate()
+        return self.popen.wait(PATIENCE)
+
+
+class Project:
+    """`project.add` is the task named `add`. The settings must be JSON."""
+
+    def __init__(self, description, ledger, directory):
+        self.description = description
+        self.app = app_module.build(description)
+        self.ledger = ledger
+        self._directory = directory
+        self._processes = []
+
+    def __getattr__(self, name):
+        try:
+            return self.app.tasks[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    @property
+    def environment(self):
+        return {**os.environ, app_module.VARIABLE: json.dumps(self.description)}
+
+    def start(self, *arguments, name=None):
+        """Run Python with these arguments. `from tests.support.app import app` works there."""
+        name = name or f"process{next(_numbers)}"
+        log = self._directory / f"{name}.log"
+        with log.open("wb") as output:
+            popen = spawn(
+                [sys.executable, *arguments],
+                cwd=REPOSITORY,
+                env={**self.environment, "C_FORCE_ROOT": "1", "PYTHONUNBUFFERED": "1"},
+                stdout=output,
+                stderr=output,
+            )
+        self._processes.append(Process(name, popen, log))
+        return self._processes[-1]
+
+    def start_celery(self, *arguments, name=None):
+        return self.start("-m", "celery", "-A", app_module.__name__, *arguments, name=name)
+
+    def worker(self, *arguments, pool="solo", concurrency=2, wait=True, mingle=False):
+        name = f"worker{next(_numbers)}@test"
+        options = [f"--hostname={name}", f"--pool={pool}", "--loglevel=INFO"]
+        options += [f"--concurrency={1 if pool == 'solo' else concurrency}"]
+        options += [] if mingle else ["--without-mingle", "--without-gossip", "--without-heartbeat"]
+        worker = self.start_celery("worker", *options, *arguments, name=name)
+        if wait:
+            self.wait_until_ready(worker)
+        return worker
+
+    def wait_until_ready(self, worker):
+        def is_ready():
+            alive = worker.is_alive()
+            ready = self.ledger.entries("ready", worker.name)
+            assert ready or alive, worker.log()
+            return ready
+
+        wait_for(is_ready, describe=worker.log)
+
+    def celery(self, *arguments, **options):
+        """Run a `celery` command to its end."""
+        return subprocess.run(
+            [sys.executable, "-m", "celery", "-A", app_module.__name__, *arguments],
+            cwd=REPOSITORY,
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            **options,
+        )
+
+    def status(self, queue="celery"):
+        return queue_status(self.app, queue)
+
+    def wait_until_drained(self, queue="celery", seconds=PATIENCE):
+        wait_for(lambda: not self.status(queue).bytes, seconds, lambda: self.status(queue))
+
+    def fill(self, queue="celery", **options):
+        """Send until the queue refuses. Returns how many it took."""
+        accepted = 0
+        with suppress(QueueSaturated):
+            while accepted < 100_000:
+                self.noop.apply_async(queue=queue, **options)
+                accepted += 1
+        return accepted
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            # pytest shows this only for a test that failed.
+            print(f"--- {process.name}", *process.log().splitlines()[-60:], sep="\n")
+        self.app.close()
