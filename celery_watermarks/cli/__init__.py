@@ -6,24 +6,24 @@ Every `celery` command loads this module, so each subcommand's own is loaded onl
 from __future__ import annotations
 
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 import click
 
 from celery_watermarks.errors import WatermarksError
 
-# Each has a module of its name, which has a `command`.
-_COMMANDS = ("dead", "scheduled", "status")
+_COMMANDS = f"{__name__}.commands"
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_COMMANDS)
+        return sorted(module.name for module in iter_modules(import_module(_COMMANDS).__path__))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = import_module(f"{_COMMANDS}.{cmd_name}").command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

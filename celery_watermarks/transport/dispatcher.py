@@ -22,6 +22,8 @@ from celery_watermarks.store.subscriber import Push, Subscriber
 from celery_watermarks.transport.bell import Bell
 
 _PUSHES_PER_POLL = 100
+# A signal does not end the hub's poll, so this is how late a worker may notice a shutdown.
+_LONGEST_POLL = 0.5
 
 
 class Source(Protocol):
@@ -214,12 +216,13 @@ class Dispatcher:
         if wake_at <= now:
             self._bell.ring()
             return
+        wake_at = min(wake_at, now + _LONGEST_POLL)
         for source in self._sources:
             wake_at = min(wake_at, source.recheck_at())
         if self._timer_at <= now:
             self._timer_at = math.inf
         if wake_at < self._timer_at - 0.001:
-            self._timer_at = min(wake_at, now + 60)
+            self._timer_at = wake_at
             # The timer has nothing to do but end the poll, after which this method runs again.
             self._hub.call_later(self._timer_at - now, bool)
             self._bell.ring()
