@@ -35,7 +35,7 @@ class Store:
     def __init__(self, settings: StoreSettings, listener: Callable[[QueueEvent], None]) -> None:
         self.settings = settings
         self.keys = Keys(settings.prefix, settings.endpoint.db)
-        session = Session(Server(settings.endpoint), self.keys, listener)
+        session = self.session = Session(Server(settings.endpoint), self.keys, listener)
         self.catalog = Catalog(session, settings.patterns)
         self.publishing = Publishing(session, self.catalog, settings.idempotency_seconds)
         self.leasing = Leasing(
