@@ -1,0 +1,133 @@
+"""`Mailbox`."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, NoReturn
+
+from celery import Celery
+
+from celery_watermarks import apps, values
+from celery_watermarks.errors import MessageTooLarge
+from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.mailboxes import naming, protobuf
+from celery_watermarks.mailboxes.envelope import Envelope
+from celery_watermarks.mailboxes.errors import UnknownCursor
+from celery_watermarks.records import Admission, Letter
+from celery_watermarks.store.mailbox_log import MailboxLog
+from celery_watermarks.store.mailbox_scripts import MailboxScripts
+
+_CURSOR = re.compile(r"[1-9]\d{12}-[1-9]\d{12}", re.ASCII)
+
+
+class Mailbox:
+    """A durable, ordered log with one ack watermark. It connects when first used.
+
+    `expires` is how many seconds it may go unused before it is deleted, with all that it holds.
+    Redis keeps the last value given; `math.inf` turns it off again.
+    """
+
+    def __init__(self, app: Celery, name: str, *, expires: float | timedelta | None = None) -> None:
+        protobuf.envelope_class()
+        if not isinstance(app, Celery):
+            values.refuse("A mailbox's first argument", app, "a Celery app")
+        naming.check_name("A mailbox's name", name)
+        self.app = app
+        self.name = name
+        self._expires = naming.default_expiry(name)
+        if expires is not None:
+            never = expires == math.inf
+            self._expires = math.inf if never else values.seconds("expires", expires, least=0.001)
+
+    def __repr__(self) -> str:
+        return f"<Mailbox {self.name!r}>"
+
+    @cached_property
+    def log(self) -> MailboxLog:
+        return MailboxLog(MailboxScripts(apps.link_of(self.app).store, self.name, self._expires))
+
+    def send(
+        self,
+        payload: Any,
+        idempotency_key: naming.Key | None = None,
+        *,
+        service: str = "",
+        method: str = "",
+        headers: Mapping[str, str] | None = None,
+        reply_to: str | None = None,
+        correlation_id: naming.Key | None = None,
+    ) -> str:
+        """Append, and return the cursor. A full mailbox raises `QueueSaturated`.
+
+        A key that this service and method have had returns the first cursor, and appends nothing.
+        A request (one with `reply_to`) is appended all the same, since it is owed a reply.
+        """
+        if reply_to is not None:
+            naming.check_name("reply_to", reply_to)
+        key = naming.read_key("idempotency_key", idempotency_key)
+        envelope = Envelope(
+            payload=payload,
+            service=service,
+            method=method,
+            idempotency_key=key,
+            correlation_id=naming.read_key("correlation_id", correlation_id) or key,
+            reply_to=reply_to or "",
+            headers={} if headers is None else headers,
+        )
+        return self._append(envelope.to_bytes(), envelope)
+
+    def forward(self, data: bytes) -> str:
+        """As `send`, for an envelope that another program encoded. It is stored as it is."""
+        if not isinstance(data, bytes):
+            values.refuse("forward's argument", type(data), "the bytes of an envelope")
+        return self._append(data, Envelope.from_bytes(data))
+
+    def pull(
+        self, limit: int = 50, wait: float | timedelta = 0, after: str | None = None
+    ) -> list[Envelope]:
+        """The first envelopes past the ack watermark, and past `after`. They stay until acked.
+
+        If there are none, it waits up to `wait` seconds for the first to arrive.
+        """
+        if after is not None and not _is_cursor(after):
+            self._refuse(after)
+        limit, seconds = values.count("limit", limit, least=1), values.seconds("wait", wait)
+        entries = self.log.read(limit, after or "", seconds)
+        return [Envelope.from_bytes(data, cursor) for cursor, data in entries]
+
+    def ack_up_to(self, cursor: str) -> None:
+        """Free this envelope and all before it. A cursor behind the watermark changes nothing."""
+        if not _is_cursor(cursor) or not self.log.acknowledge(cursor):
+            self._refuse(cursor)
+
+    def _append(self, data: bytes, envelope: Envelope) -> str:
+        link = apps.link_of(self.app)
+        if len(data) > link.options.max_message_bytes:
+            raise MessageTooLarge(len(data), link.options.max_message_bytes)
+        if not envelope.idempotency_key or envelope.reply_to or envelope.malformed:
+            return self.log.append(data)
+        key = naming.digest(envelope.service, envelope.method, envelope.idempotency_key)
+        return self.log.append(data, key, link.store.settings.idempotency_seconds)
+
+    def _refuse(self, cursor: object) -> NoReturn:
+        raise UnknownCursor(
+            f"Mailbox {self.name!r} never issued the cursor {cursor!r:.80}, so nothing was done. "
+            "Give a cursor that its `send` or `pull` returned."
+        )
+
+
+def replay(app: Celery, letter: Letter, unique_id: str, force: bool) -> None:
+    """Append a mailbox's dead letter to it again, once for each `unique_id`."""
+    store, name = apps.link_of(app).store, letter.queue.removeprefix(MAILBOX_PREFIX)
+    log = MailboxLog(MailboxScripts(store, name, naming.default_expiry(name)))
+    key, seconds = naming.digest("replay", unique_id), store.settings.idempotency_seconds
+    # As a group, so that `reject-publish-dlx` does not bury a refused letter a second time.
+    log.append(letter.envelope, key, seconds, Admission.CONTROL if force else Admission.GROUP)
+
+
+def _is_cursor(cursor: object) -> bool:
+    return isinstance(cursor, str) and bool(_CURSOR.fullmatch(cursor))

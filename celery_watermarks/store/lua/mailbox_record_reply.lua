@@ -1,0 +1,21 @@
+-- Records a call's reply. The first one stands, unless it was an error and a later run, such as a
+-- replay, has succeeded. A reply starts with `+` for a success, or `-` for an error.
+--
+-- Keys: one mailbox's.
+-- Arguments: those of include/mailbox.lua; the call's id, how many ms to remember it, the reply.
+-- Outcome: {'recorded', notes, the reply that stands, the call with its callers as JSON}
+--include mailbox mailbox_memory
+
+local q = use_mailbox()
+if not q then
+  return { 'stale', {}, 0 }
+end
+
+local id, reply = ARGV[3], ARGV[5]
+local earlier = recall(q, 'reply:' .. id)
+if earlier and (string.sub(earlier, 1, 1) == '+' or string.sub(reply, 1, 1) == '-') then
+  reply = earlier
+else
+  memorize(q, 'reply:' .. id, reply, tonumber(ARGV[4]))
+end
+return finish(q, 'recorded', reply, recall(q, 'call:' .. id) or '{}')
