@@ -12,19 +12,25 @@ if TYPE_CHECKING:
         ConfigurationError,
         MessageTooLarge,
         QueueSaturated,
+        SendUnconfirmed,
+        StoreUnavailable,
         TaskBuried,
         WatermarksError,
     )
     from celery_watermarks.feeding import feed
     from celery_watermarks.gauges import pressure
     from celery_watermarks.installation import install
+    from celery_watermarks.mailboxes import Mailbox
     from celery_watermarks.operations.queues import queue_status
     from celery_watermarks.task import WatermarkTask
 
 __all__ = [
     "ConfigurationError",
+    "Mailbox",
     "MessageTooLarge",
     "QueueSaturated",
+    "SendUnconfirmed",
+    "StoreUnavailable",
     "TaskBuried",
     "WatermarkTask",
     "WatermarksError",
@@ -36,6 +42,7 @@ __all__ = [
 
 # Every Celery process imports this package for its scheme, so the rest loads on first use.
 _MODULES = {
+    "Mailbox": "mailboxes",
     "WatermarkTask": "task",
     "feed": "feeding",
     "install": "installation",

@@ -52,6 +52,8 @@ class Channel(channel.Channel):
         if task_consumer := TaskConsumer.behind(callback):
             self._task_consumer = task_consumer
             self.acks_come_unannounced = task_consumer.queues_its_acks
+            self.consumer_name = task_consumer.worker.hostname
+            patches.apply_to_worker()
             startup.note_worker(task_consumer.worker)
         return super().basic_consume(queue, no_ack, callback, consumer_tag)
 

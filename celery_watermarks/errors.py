@@ -75,9 +75,9 @@ class QueueSaturated(NotStored):
     """A full queue refused new work.
 
     `reason` names the limit that was met: `hard`, `hard_bytes`, `ceiling`, `ceiling_bytes`,
-    `memory` (Redis's `maxmemory`) or `soft` (`feed` gave up waiting). `depth` counts messages;
-    `limit` is in bytes where the reason is about bytes. `retry_after` is in seconds.
-    `can_fit` is false when even an empty queue would refuse this send.
+    `memory` (Redis's `maxmemory`), `soft` (`feed` gave up waiting) or `paced` (the outbox's bound
+    on paced rows). `depth` counts messages; `limit` is in bytes where the reason is about bytes.
+    `retry_after` is in seconds. `can_fit` is false when even an empty queue would refuse this send.
     """
 
     def __init__(
@@ -129,3 +129,7 @@ class TaskBuried(WatermarksError):
             f"The task is a dead letter of queue {self.queue!r} ({self.reason}). {self.detail} "
             "See `celery watermarks dead list`."
         )
+
+
+class SendUnconfirmed(WatermarksError):
+    """A send may have been stored: Redis took it, but did not confirm its copies in time."""

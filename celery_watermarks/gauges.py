@@ -107,7 +107,7 @@ def estimate(app: Celery, queue: str) -> Reading:
     of_app = _gauges.setdefault(app, {})
     if not (gauge := of_app.get(queue)):
         check_queue_name(queue)
-        signals.before_task_publish.connect(_count_send)
+        signals.before_task_publish.connect(_before_publish)
         if len(of_app) >= _MOST_GAUGES:
             of_app.clear()
         gauge = of_app.setdefault(queue, Gauge(queue))
@@ -126,8 +126,12 @@ def pressure(app: Celery, queue: str) -> State:
     return "soft" if limits.soft is not None and depth >= limits.soft else state
 
 
-def _count_send(declare: Any, routing_key: str, **_: Any) -> None:
+def count_send(app: Celery, queue: str) -> None:
+    if gauge := _gauges.get(app, {}).get(queue):
+        gauge.sent += 1
+
+
+def _before_publish(declare: Any, routing_key: str, **_: Any) -> None:
     queue = getattr(declare[0], "name", routing_key) if declare else routing_key
-    for of_app in list(_gauges.values()):
-        if gauge := of_app.get(queue):
-            gauge.sent += 1
+    for app in list(_gauges):
+        count_send(app, queue)

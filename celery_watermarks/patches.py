@@ -14,14 +14,15 @@ import celery
 import kombu
 from celery import signals
 from celery.backends.redis import RedisBackend
-from celery.canvas import _chord, group
-from celery.result import AsyncResult
+from celery.canvas import _chain, _chord, group
+from celery.result import AsyncResult, ResultSet
 
-from celery_watermarks import calls, canvas, senders
+from celery_watermarks import calls, canvas, results, senders
 from celery_watermarks.errors import ConfigurationError, NotStored
+from celery_watermarks.outbox import bookkeeping, capturing
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.sending import open_batch
-from celery_watermarks.worker import beat, startup
+from celery_watermarks.worker import beat, deaths, startup
 
 Method = Callable[..., Any]
 
@@ -35,17 +36,39 @@ def apply() -> None:
     _wrap(group, "apply_async", _send_group, "add_to_parent")
     _wrap(_chord, "run", _send_chord, "header")
     _wrap(RedisBackend, "on_task_call", _subscribe_unless_fed, "task_id")
+    _wrap(RedisBackend, "add_pending_result", _note_wait, "result")
+    for workflow in (_chain, _chord, group):
+        _wrap(workflow, "apply_async", _send_workflow)
+    _wrap(ResultSet, "iter_native", _subscribe_before_waiting)
+    backend_of = celery.Celery.backend.fget
+    celery.Celery.backend = property(lambda app: capturing.backend_in_use(backend_of(app)))
     AsyncResult.duplicate = False
 
     for signal, receiver in (
         (signals.before_task_publish, calls.before_publish),
         (signals.after_task_publish, calls.after_publish),
+        (signals.worker_init, _apply_to_worker),
+        (signals.task_failure, deaths.note_announcement),
         (signals.worker_init, startup.on_worker_init),
         (signals.worker_process_init, startup.on_child_init),
         (signals.worker_ready, startup.on_worker_ready),
         (signals.beat_init, beat.on_beat_init),
     ):
         signal.connect(receiver, weak=False)
+
+
+@cache
+def apply_to_worker() -> None:
+    """Apart from the rest, so that a producer does not import the worker."""
+    from celery.worker.request import Request
+
+    _wrap(Request, "on_failure", deaths.on_failure, "exc_info")
+    _wrap(Request, "on_timeout", deaths.on_timeout, "soft", "timeout")
+    _wrap(Request, "_announce_revoked", deaths.on_revoked, "expired")
+
+
+def _apply_to_worker(**_: Any) -> None:
+    apply_to_worker()
 
 
 def _wrap(owner: type, name: str, wrapper: Method, *parameters: str) -> None:
@@ -83,6 +106,11 @@ def _as_continuation(original: Method, task: Any, /, *args: Any, **kwargs: Any) 
         return original(task, *args, **kwargs)
 
 
+def _send_workflow(original: Method, workflow: Any, /, *args: Any, **options: Any) -> Any:
+    with results.dropping_waits_if_refused():
+        return calls.send_workflow(original, workflow, *args, **options)
+
+
 def _send_group(original: Method, signature: Any, /, *args: Any, **options: Any) -> Any:
     with canvas.whole(signature.app, group_id=options.get("task_id")):
         return original(signature, *args, **options)
@@ -102,3 +130,13 @@ def _subscribe_unless_fed(original: Method, backend: Any, producer: Any, task_id
     if batch and batch.admission is Admission.PACED:
         return None
     return original(backend, producer, task_id)
+
+
+def _note_wait(original: Method, backend: Any, result: Any, *args: Any, **options: Any) -> Any:
+    results.note_wait(result)
+    return original(backend, result, *args, **options)
+
+
+def _subscribe_before_waiting(original: Method, members: Any, /, *args: Any, **options: Any) -> Any:
+    bookkeeping.subscribe_members(members)
+    return original(members, *args, **options)

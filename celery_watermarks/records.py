@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import socket
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, NamedTuple
 
 State = Literal["ok", "soft", "saturated"]
 
 CONTROL_LANE = 0
+
+REASONS = (
+    "failed",
+    "delivery_limit",
+    "rejected",
+    "expired",
+    "maxlen",
+    "unregistered",
+    "undecodable",
+)
+_LONGEST_DETAIL = 2_000
+_LONGEST_TRACEBACK = 16_000
 
 
 class Admission(str, Enum):
@@ -43,6 +56,14 @@ class Outgoing:
     idempotency_key: str = ""
     transient_seconds: float = 0
     """Not zero for Celery's own replies: how long their queue outlives its last use."""
+
+
+@dataclass(frozen=True)
+class Producer:
+    """Under which name a process's sends are counted, and how its rate is smoothed."""
+
+    node: str = field(default_factory=socket.gethostname)
+    tau_seconds: float = 60.0
 
 
 class Claimed(NamedTuple):
@@ -90,9 +111,25 @@ class QueueStatus:
     counters: dict[str, int]
 
 
+class Death(NamedTuple):
+    """Why a consumer buries a message."""
+
+    reason: str
+    detail: str = ""
+    exception: str = ""
+    """The name of its class."""
+    traceback: str = ""
+    worker: str = ""
+
+    def shortened(self) -> Death:
+        """A traceback keeps its end, where the cause is."""
+        traceback = self.traceback[-_LONGEST_TRACEBACK:]
+        return self._replace(detail=self.detail[:_LONGEST_DETAIL], traceback=traceback)
+
+
 @dataclass(frozen=True)
 class Letter:
-    """A dead letter as Redis holds it."""
+    """A dead letter, wherever it is kept. Its queue and its id identify it."""
 
     id: str
     queue: str
@@ -102,6 +139,10 @@ class Letter:
     starts: int
     task_id: str
     envelope: bytes
+    exception: str = ""
+    traceback: str = ""
+    worker: str = ""
+    enqueued_at: float | None = None
 
 
 @dataclass(frozen=True)

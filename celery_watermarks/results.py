@@ -2,11 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from celery import Celery
 from celery.backends.redis import RedisBackend
+
+from celery_watermarks.errors import NotStored
+
+logger = logging.getLogger("celery_watermarks")
+
+_awaited: ContextVar[list[Any] | None] = ContextVar("awaited", default=None)
+
+
+@contextmanager
+def dropping_waits_if_refused() -> Iterator[None]:
+    """Celery begins to wait for a group's members as it builds the group, before it sends them."""
+    if _awaited.get() is not None:
+        yield
+        return
+    awaited: list[Any] = []
+    token = _awaited.set(awaited)
+    try:
+        yield
+    except NotStored:
+        try:
+            for result in awaited:
+                result.backend.remove_pending_result(result)
+            if awaited:
+                read_confirmations(awaited[0].app, len(awaited))
+        except Exception as error:
+            logger.warning("Could not tidy the result backend after a refusal: %r", error)
+        raise
+    finally:
+        _awaited.reset(token)
+
+
+def note_wait(result: Any) -> None:
+    if (awaited := _awaited.get()) is not None:
+        awaited.append(result)
 
 
 def _redis_backend(app: Celery) -> Any:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -45,6 +47,24 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         click.echo("  ".join(cells).rstrip())
 
 
+def print_fields(fields: Mapping[str, object]) -> None:
+    names = [printable(name) for name in fields]
+    width = max(map(len, names))
+    for name, value in zip(names, fields.values(), strict=True):
+        text = printable(value) if isinstance(value, str) and value else _cell(value)
+        click.echo(f"{name:<{width}}  {text}")
+
+
+@contextmanager
+def progress_bar(length: int, *, shown: bool = True) -> Iterator[Callable[[int], None]]:
+    """On a terminal's standard error. Gives a function that takes how many more are done."""
+    if not shown or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    with click.progressbar(length=length, show_pos=True, file=sys.stderr) as bar:
+        yield bar.update
+
+
 def printable(text: str) -> str:
     """Users' text must not move the cursor, or start a line of its own."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -68,6 +88,8 @@ def duration(seconds: float) -> str:
 def _cell(value: object) -> str:
     if value is None or value == "":
         return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, int):
         return f"{value:,}"
     if isinstance(value, datetime):

@@ -60,6 +60,8 @@ def scheduled_tasks(app: Celery, queues: Sequence[str] = ()) -> Iterator[Schedul
     store = apps.link_of(app).store
     of_each = [store.queues.scheduled(queue) for queue in queues or queue_names(app)]
     for message in heapq.merge(*of_each, key=lambda message: message.due_at):
-        task, args, kwargs = summarise(message.envelope, message.task_id)
+        shown = summarise(app, message.envelope, message.task_id)
         due_at = datetime.fromtimestamp(message.due_at, timezone.utc)
-        yield ScheduledTask(task, message.task_id, message.queue, due_at, args, kwargs)
+        yield ScheduledTask(
+            shown.task, message.task_id, message.queue, due_at, shown.args, shown.kwargs
+        )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import QueueEvent
+from celery_watermarks.records import Producer, QueueEvent
 from celery_watermarks.store.catalog import Catalog
+from celery_watermarks.store.confirming import Copies
 from celery_watermarks.store.exchanges import Exchanges
 from celery_watermarks.store.keys import Keys
 from celery_watermarks.store.leasing import Leasing
@@ -27,6 +28,8 @@ class StoreSettings:
     lease_seconds: float
     delivery_limit: int
     idempotency_seconds: float
+    copies: Copies | None = None
+    producer: Producer = field(default_factory=Producer)
 
 
 class Store:
@@ -35,9 +38,13 @@ class Store:
     def __init__(self, settings: StoreSettings, listener: Callable[[QueueEvent], None]) -> None:
         self.settings = settings
         self.keys = Keys(settings.prefix, settings.endpoint.db)
-        session = self.session = Session(Server(settings.endpoint), self.keys, listener)
+        session = self.session = Session(
+            Server(settings.endpoint), self.keys, listener, settings.copies
+        )
         self.catalog = Catalog(session, settings.patterns)
-        self.publishing = Publishing(session, self.catalog, settings.idempotency_seconds)
+        self.publishing = Publishing(
+            session, self.catalog, settings.idempotency_seconds, producer=settings.producer
+        )
         self.leasing = Leasing(
             session, self.catalog, settings.lease_seconds, settings.delivery_limit
         )

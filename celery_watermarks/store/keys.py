@@ -3,6 +3,7 @@
 `{catalog}`           hash: `format`, `epoch`, `revision`, `spread`, `pattern:<glob>` and
                       `declared:<queue>`. Every format keeps this key and its `format` field.
 `v1:{catalog}:queues` set: the names of the durable queues
+`v1:{catalog}:mailbox_sweep` string with a TTL: abandoned mailboxes were looked for just now
 `v1:exchange:<name>`  hash: `type`, and a field for each binding of a durable queue
 `v1:{keys}:tasks`     hash: idempotency key -> the first task's id
 `v1:{keys}:expiry`    sorted set: idempotency key -> when it is free again
@@ -23,6 +24,14 @@ A queue's keys are `v1:{q:<name>}:<part>`, so they share a hash tag:
 `dead`        sorted set: the order in which dead letters are listed and trimmed
 `letters`     hash: id -> dead letter
 `untold`      sorted set: dead letters whose waiters must be told -> when to try
+`replaying`   hash: dead letter -> the queue that a replay has begun to send it to
+`key_tasks`, `key_expiry`  on Cluster, the queue's own idempotency keys
+
+A mailbox is the queue `mailbox:<name>`. Beside `meta` and the keys of dead letters it has:
+
+`log`            stream: the envelopes that are not yet acknowledged; an entry's id is its cursor
+`memory`         hash: idempotency keys, callers who wait for a reply, and recorded replies
+`memory_expiry`  sorted set: a field of `memory` -> when to forget it
 
 No key of a durable queue has a TTL, since `volatile-lru` would evict it.
 """
@@ -49,6 +58,10 @@ QUEUE_PARTS = (
     "dead",
     "letters",
     "untold",
+    "replaying",
+    "log",
+    "memory",
+    "memory_expiry",
 )
 
 
@@ -71,6 +84,7 @@ class Keys:
         self._root = f"{prefix}watermarks:v{FORMAT}:"
         self.catalog = f"{prefix}watermarks:{{catalog}}"
         self.registry = f"{self._root}{{catalog}}:queues"
+        self.mailbox_sweep = f"{self._root}{{catalog}}:mailbox_sweep"
         self.idempotency = (f"{self._root}{{keys}}:tasks", f"{self._root}{{keys}}:expiry")
         # Redis shares channels between its databases.
         self._topics = f"{self._root}fanout:{db}:"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from celery_watermarks.records import Claimed
+from celery_watermarks.records import Claimed, Death
 from celery_watermarks.store.catalog import Catalog
 from celery_watermarks.store.server import Call
 from celery_watermarks.store.session import Session, split_message
@@ -42,8 +42,9 @@ def release(hold: Hold, progress: Progress) -> Settlement:
     return Settlement(hold, "release", (progress,))
 
 
-def burial(hold: Hold, reason: str, detail: str, *, untold: bool = False) -> Settlement:
-    return Settlement(hold, "bury", (reason, detail.encode(errors="replace"), int(untold)))
+def burial(hold: Hold, death: Death, *, untold: bool = False) -> Settlement:
+    texts = (text.encode(errors="replace") for text in death.shortened())
+    return Settlement(hold, "bury", (*texts, int(untold)))
 
 
 class Want(NamedTuple):
@@ -84,7 +85,9 @@ class Leasing:
         self._lease_ms = int(lease_seconds * 1000)
         self._delivery_limit = delivery_limit
 
-    def claim(self, wants: Sequence[Want], settlements: Iterable[Settlement] = ()) -> list[Claim]:
+    def claim(
+        self, wants: Sequence[Want], settlements: Iterable[Settlement] = (), *, sweep: bool = True
+    ) -> list[Claim]:
         """Record the settlements and claim from each queue, all in one round trip."""
         grouped = self._group(settlements)
         riding = {}
@@ -95,7 +98,7 @@ class Leasing:
         claims = []
         while wants:
             token, first = secrets.token_hex(6), len(calls)
-            terms = (token, self._lease_ms, self._delivery_limit)
+            terms = (token, self._lease_ms, self._delivery_limit, int(sweep))
             for queue, amount, transient_seconds in wants:
                 head = (self._catalog.epoch, int(transient_seconds * 1000), amount, *terms)
                 acks = _words(riding.get(queue, ()))

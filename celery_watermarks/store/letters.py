@@ -1,15 +1,19 @@
-"""Reads the dead letters that Redis holds."""
+"""The dead letters that Redis holds."""
 
 from __future__ import annotations
 
 import heapq
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
-from celery_watermarks.records import Letter
+from celery_watermarks.records import Death, Letter
+from celery_watermarks.store.keys import escape, unescape
+from celery_watermarks.store.server import command
 from celery_watermarks.store.session import Session, pairs, split_message
 
 _LANE = 2**49  # as in lua/include/queue.lua
+_TICKS_PER_SECOND = 100_000
 _TOLD_AT_ONCE = 50
 _TELLING_MS = 30_000
 
@@ -17,9 +21,16 @@ _TELLING_MS = 30_000
 def _letter(queue: str, id: str, stored: bytes) -> Letter:
     line, _, message = stored.partition(b"\n")
     death = json.loads(line)
-    buried_at, starts = death["buried_at"] / 1000, death["starts"]
+    task_id, envelope = split_message(message)
     return Letter(
-        id, queue, death["reason"], death["detail"], buried_at, starts, *split_message(message)
+        id=id,
+        queue=queue,
+        buried_at=death["buried_at"] / 1000,
+        enqueued_at=death.get("enqueued_at") and death["enqueued_at"] / 1000,
+        starts=death["starts"],
+        task_id=task_id,
+        envelope=envelope,
+        **{name: death.get(name, "") for name in Death._fields},
     )
 
 
@@ -27,12 +38,40 @@ class Letters:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def of_queue(self, queue: str) -> Iterator[Letter]:
-        """Oldest first."""
+    def of_queue(self, queue: str, since: float = 0) -> Iterator[Letter]:
+        """Oldest first. It may begin a little before `since`."""
         index, letters = self._session.keys.of_queue(queue, ("dead", "letters"))
-        lanes = [self._session.walk(index, letters, low, low + _LANE - 1) for low in (0, _LANE)]
+        first = min(max(int(since * _TICKS_PER_SECOND) - _TICKS_PER_SECOND, 0), _LANE - 1)
+        lanes = [
+            self._session.walk(index, letters, at + first, at + _LANE - 1) for at in (0, _LANE)
+        ]
         for id, _, stored in heapq.merge(*lanes, key=lambda entry: entry[1] % _LANE):
             yield _letter(queue, id, stored)
+
+    def find(self, queue: str, ids: Sequence[str]) -> list[Letter]:
+        found = self._session.server.run(
+            command("HMGET", self._session.keys.part(queue, "letters"), *ids)
+        )
+        return [_letter(queue, id, stored) for id, stored in zip(ids, found, strict=True) if stored]
+
+    def counts(self, queues: Sequence[str]) -> dict[str, int]:
+        calls = [
+            command("ZCOUNT", self._session.keys.part(queue, "dead"), 0, "+inf") for queue in queues
+        ]
+        return dict(zip(queues, self._session.server.run_all(calls), strict=True))
+
+    def pin(self, queue: str, targets: Mapping[str, str]) -> dict[str, str]:
+        """See `lua/pin_letters.lua`. The letters that are gone are left out."""
+        words = [word for id, target in targets.items() for word in (id, escape(target))]
+        pinned = self._session.server.run(self._session.call("pin_letters", queue, *words))
+        return {id: unescape(target) for id, target in zip(targets, pinned, strict=True) if target}
+
+    def remove(
+        self, queue: str, ids: Sequence[str], fate: Literal["replayed", "discarded", "archived"]
+    ) -> list[str]:
+        """Returns those that this call removed."""
+        call = self._session.call("remove_letters", queue, fate, *ids)
+        return [id.decode() for id in self._session.server.run(call)]
 
     def take_untold(self, queue: str) -> list[Letter]:
         """Borrow letters whose waiters must be told. Unless marked told, they come round again."""

@@ -26,6 +26,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     supports_fanout = True
     from_transport_options = ()
 
+    consumer_name = ""
+    """How the dead letters that this channel makes name their worker."""
+
     acks_come_unannounced = False
     """The application queues its acks, and sends them only when its loop gets a turn."""
 

@@ -19,7 +19,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from celery_watermarks.errors import WatermarksError
+from celery_watermarks.errors import StoreUnavailable, WatermarksError
 from celery_watermarks.store import Store
 from celery_watermarks.store.leasing import Claim, Hold, Settlement, Want, release
 from celery_watermarks.transport.announcing import announce
@@ -29,7 +29,7 @@ logger = logging.getLogger("celery_watermarks")
 # How long an ack may wait for a claim to ride on, and when the keeper sends it instead.
 ACK_DELAY = 0.005
 _ACK_BACKSTOP = 0.008
-_RETRY_SECONDS = 0.2
+_RETRY_SECONDS = 0.1
 
 
 def _native(name: str) -> Any:
@@ -55,6 +55,7 @@ class Leases:
         self._doubted: set[Hold] = set()
         self._alarm: Any = None
         self._parked = False
+        self._sweep_from = 0.0
 
     @property
     def flush_at(self) -> float:
@@ -63,11 +64,22 @@ class Leases:
     def claim(self, wants: Sequence[Want]) -> list[Claim]:
         self._start_keeper()
         settlements = list(self._unsent.values())
-        claims = self._store.leasing.claim(wants, settlements)
+        if self._sweep_from == math.inf:
+            self._sweep_from = monotonic() + self._store.settings.lease_seconds
+        try:
+            sweep = monotonic() >= self._sweep_from
+            claims = self._store.leasing.claim(wants, settlements, sweep=sweep)
+        except StoreUnavailable:
+            self.note_outage()
+            raise
         self._mark_sent(settlements)
         for claim in claims:
             self.held.update([Hold(claim.queue, one.id, claim.token) for one in claim.messages])
         return claims
+
+    def note_outage(self) -> None:
+        """Other holders may be cut off too. Sweep nothing until they have had a lease to renew."""
+        self._sweep_from = math.inf
 
     def settle_soon(self, settlement: Settlement) -> None:
         if not self._unsent:
@@ -106,7 +118,7 @@ class Leases:
     def _start_keeper(self) -> None:
         if self._alarm is None:
             self._alarm = _native("allocate_lock")()
-            _native("start_new_thread")(self._keep, ())
+            _native("start_new_thread")(self._keep, (self._alarm,))
 
     def _keepers_store(self) -> Store:
         """One stalled call must not use up a whole lease."""
@@ -117,10 +129,10 @@ class Leases:
         endpoint = dataclasses.replace(settings.endpoint, arguments=arguments)
         return Store(dataclasses.replace(settings, endpoint=endpoint), announce)
 
-    def _keep(self) -> None:
+    def _keep(self, alarm: Any) -> None:
         store, failing = self._keepers_store(), False
         renew_at = monotonic() + self._renewal_period
-        while True:
+        while self._alarm is alarm:
             try:
                 if (now := monotonic()) >= renew_at:
                     self._renew(store)
@@ -132,13 +144,14 @@ class Leases:
                 if not failing:
                     logger.warning("Cannot renew or settle leases, and will keep trying: %s", error)
                 failing = True
-                self._alarm.acquire(timeout=_RETRY_SECONDS)
+                self.note_outage()
+                alarm.acquire(timeout=_RETRY_SECONDS)
                 continue
             # Park before looking, so that an ack that comes in between rings the alarm.
             self._parked, wake_at = True, renew_at
             if self._unsent:
                 self._parked, wake_at = False, min(renew_at, self._unsent_since + _ACK_BACKSTOP)
-            self._alarm.acquire(timeout=max(wake_at - monotonic(), 0))
+            alarm.acquire(timeout=max(wake_at - monotonic(), 0))
 
     def _renew(self, store: Store) -> None:
         self._give_back_orphans()

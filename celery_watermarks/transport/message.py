@@ -7,10 +7,17 @@ from typing import Any
 
 import kombu
 
+from celery_watermarks.records import Death
 from celery_watermarks.transport.envelope import Envelope
 
 
 class Message(kombu.Message):  # type: ignore[misc]
+    death: Death | None = None
+    """Set by a worker that is about to acknowledge or reject a task that has died."""
+    waiters_know = False
+    """Celery has stored that death's result, and told the errbacks and the chord."""
+    may_be_buried = True
+    """False for a task that is revoked, has opted out, or raised what it `throws`."""
     _decoding_error: BaseException | None = None
 
     def __init__(self, envelope: Envelope, channel: Any, tag: int, redelivered: bool) -> None:
@@ -42,21 +49,25 @@ class Message(kombu.Message):  # type: ignore[misc]
         """Why the body could not be read. Celery acknowledges such a message, to be rid of it."""
         return self.errors[0][1] if self.errors else self._decoding_error
 
-    def why_rejected(self) -> tuple[str, str]:
-        """The reason and the detail for its dead letter.
+    def death_on_ack(self) -> Death | None:
+        return self.death or (undecodable(self.unreadable) if self.unreadable else None)
 
-        Celery rejects from inside its `except` clauses, and signals the cause only afterwards.
-        """
-        if self.unreadable:
-            return "undecodable", repr(self.unreadable)
+    def death_on_reject(self) -> Death:
+        """Celery rejects from inside its `except` clauses, and signals the cause afterwards."""
+        if death := self.death_on_ack():
+            return death
         error = sys.exc_info()[1]
         task = self.headers.get("task") or (
             self._decoded_cache.get("task") if isinstance(self._decoded_cache, dict) else None
         )
         if isinstance(error, KeyError) and task and error.args == (task,):
-            return "unregistered", f"The worker has no task named {task!r}."
+            return Death("unregistered", f"The worker has no task named {task!r}.", "NotRegistered")
         if isinstance(error, KeyError | TypeError) and not task:
-            return "undecodable", "It is not a task message."
-        if type(error).__name__ == "InvalidTaskError":
-            return "undecodable", repr(error)
-        return "rejected", "Its consumer rejected it without asking for a redelivery."
+            return Death("undecodable", "It is not a task message.")
+        if error and type(error).__name__ == "InvalidTaskError":
+            return undecodable(error)
+        return Death("rejected", "Its consumer rejected it without asking for a redelivery.")
+
+
+def undecodable(error: BaseException) -> Death:
+    return Death("undecodable", str(error), type(error).__name__)

@@ -9,6 +9,7 @@ import re
 from itertools import takewhile
 
 from celery_watermarks import values
+from celery_watermarks.limits import MAILBOX_PREFIX
 
 LONGEST_NAME = 1024
 
@@ -22,6 +23,11 @@ def check_queue_name(name: object) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= LONGEST_NAME:
         shown = name[:40] + "..." if isinstance(name, str) and name else name
         values.refuse("A queue's name", shown, f"a string of 1 to {LONGEST_NAME} characters")
+
+
+def check_is_no_mailbox(name: str) -> None:
+    if name.startswith(MAILBOX_PREFIX):
+        values.refuse("A queue's name", name, f"one that does not start with {MAILBOX_PREFIX!r}")
 
 
 def is_control_or_events(queue: str) -> bool:

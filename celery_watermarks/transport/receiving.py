@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from celery_watermarks.records import Claimed
+from celery_watermarks.records import Claimed, Death
 from celery_watermarks.store.leasing import (
     Hold,
     Progress,
@@ -17,9 +17,7 @@ from celery_watermarks.store.leasing import (
 )
 from celery_watermarks.transport import envelope
 from celery_watermarks.transport.link import Link
-from celery_watermarks.transport.message import Message
-
-_LONGEST_DETAIL = 2000
+from celery_watermarks.transport.message import Message, undecodable
 
 delivery_tags = itertools.count(1)
 
@@ -55,7 +53,7 @@ class QoS:
         try:
             opened = envelope.decode(claimed.envelope, claimed.task_id)
         except ValueError as error:
-            self._send(burial(hold, "undecodable", str(error)[:_LONGEST_DETAIL], untold=True), True)
+            self._send(self._burial(hold, undecodable(error)), True)
             return None
         message = Message(opened, self._channel, next(delivery_tags), claimed.redelivered)
         self.unsettled[message.delivery_tag] = Delivery(hold, message, at_once or claimed.alone)
@@ -63,8 +61,8 @@ class QoS:
 
     def ack(self, tag: int) -> None:
         if delivery := self.unsettled.get(tag):
-            if error := delivery.message.unreadable:
-                self.bury(tag, "undecodable", repr(error))
+            if death := delivery.message.death_on_ack():
+                self.bury(tag, death)
             else:
                 self._settle(tag, acknowledgement(delivery.hold), delivery.at_once)
 
@@ -72,15 +70,19 @@ class QoS:
         if requeue:
             self.release(tag, "started")
         elif delivery := self.unsettled.get(tag):
-            self.bury(tag, *delivery.message.why_rejected())
+            self.bury(tag, delivery.message.death_on_reject())
 
-    def bury(self, tag: int, reason: str, detail: str) -> None:
-        if delivery := self.unsettled.get(tag):
-            # Celery itself fails the result of a task that it rejects or does not know.
-            untold = reason == "undecodable"
-            self._settle(
-                tag, burial(delivery.hold, reason, detail[:_LONGEST_DETAIL], untold=untold)
-            )
+    def bury(self, tag: int, death: Death) -> None:
+        if not (delivery := self.unsettled.get(tag)):
+            return
+        hold, message, _ = delivery
+        if message.may_be_buried:
+            self._settle(tag, self._burial(hold, death, untold=not message.waiters_know))
+        else:
+            self._settle(tag, acknowledgement(hold))
+
+    def _burial(self, hold: Hold, death: Death, *, untold: bool = True) -> Settlement:
+        return burial(hold, death._replace(worker=self._channel.consumer_name), untold=untold)
 
     def release(self, tag: int, progress: Progress, *, at_once: bool = True) -> None:
         if delivery := self.unsettled.get(tag):

@@ -25,6 +25,8 @@ from celery_watermarks.transport.link import Link
 
 PUBLISH_ID = "watermarks_id"
 PROTOCOL_1_FIELDS = "watermarks_task"
+# A property, not a header, so that a retry starts with a clean slate.
+FIRST_POSTPONED_AT = "watermarks_postponed_at"
 
 # Celery passes call options that it does not know as properties. These belong to one send, and
 # are not stored, so no copy of a received message can carry them.
@@ -48,7 +50,8 @@ _LOWEST_PRIORITY = 9
 
 
 def new_publish_id() -> str:
-    return secrets.token_urlsafe(12)
+    # It becomes a dead letter's id, which a command line must not take for an option.
+    return secrets.token_urlsafe(12).replace("-", "0")
 
 
 def task_id_of(task_fields: Mapping[str, Any]) -> str:

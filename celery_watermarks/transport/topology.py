@@ -51,6 +51,7 @@ class Topology:
     def declare(self, queue: str, auto_delete: bool, arguments: Mapping[str, Any]) -> int:
         """Returns how many messages wait in it."""
         naming.check_queue_name(queue)
+        naming.check_is_no_mailbox(queue)
         seconds = naming.transient_seconds(queue)
         if seconds and (auto_delete or naming.is_control_or_events(queue)):
             expires_ms = arguments.get("x-expires")
@@ -116,6 +117,7 @@ class Topology:
         """
         if not exchange:
             naming.check_queue_name(routing_key)
+            naming.check_is_no_mailbox(routing_key)
             return [routing_key], "none"
         if reply_queue := naming.control_reply_queue(exchange, routing_key):
             return [reply_queue], "none"

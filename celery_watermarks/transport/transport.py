@@ -49,7 +49,11 @@ class Transport(virtual.Transport):  # type: ignore[misc]
         return url.format_url(self._address, self._address.password if include_password else mask)
 
     def establish_connection(self) -> Any:
-        self.link.store.catalog.check_format()
+        try:
+            self.link.store.catalog.check_format()
+        except StoreUnavailable:
+            self.link.leases.note_outage()
+            raise
         return super().establish_connection()
 
     def close_connection(self, connection: Any) -> None:

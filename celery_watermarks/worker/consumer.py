@@ -5,13 +5,16 @@ from __future__ import annotations
 import logging
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from kombu.exceptions import ContentDisallowed, DecodeError
+
 from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.records import Claimed
-from celery_watermarks.transport.message import Message
+from celery_watermarks.transport.message import Message, undecodable
 
 logger = logging.getLogger("celery_watermarks")
 
@@ -47,7 +50,9 @@ class TaskConsumer:
     def receive(self, message: Message, callback: Callable[..., Any], claimed: Claimed) -> None:
         if claimed.revoked:
             self._state.revoked.add(claimed.task_id)
+            message.may_be_buried = False
         try:
+            self._check_shape(message)
             callback(message)
         except StoreUnavailable:
             raise
@@ -60,7 +65,20 @@ class TaskConsumer:
                 message.channel.qos.release(message.delivery_tag, "started")
                 raise
             logger.exception("Burying a malformed task message (id %r).", claimed.task_id)
-            message.channel.qos.bury(message.delivery_tag, "undecodable", repr(error))
+            message.channel.qos.bury(message.delivery_tag, undecodable(error))
+
+    def _check_shape(self, message: Message) -> None:
+        """Celery finds these faults inside its pool, and then dies or drops the task."""
+        if limits := message.headers.get("timelimit"):
+            hard, soft = limits
+            if not isinstance(hard or 0, int | float) or not isinstance(soft or 0, int | float):
+                raise TypeError(f"Time limits must be numbers, not {limits!r}.")
+        if "task" in message.headers and not message.errors:
+            message.accept = self._kombu_consumer.accept
+            with suppress(ContentDisallowed, DecodeError):
+                body = message.decode()
+                if isinstance(body, list | tuple) and not isinstance(body[1], Mapping):
+                    raise TypeError("A task's keyword arguments must be a mapping.")
 
     def running_on(self, channel: Any) -> dict[int, Callable[[], bool]]:
         """The messages that a pool has, or may have, started."""

@@ -12,11 +12,10 @@ from celery.exceptions import Ignore
 from celery_watermarks import senders, values
 from celery_watermarks.errors import QueueSaturated
 from celery_watermarks.records import Admission
+from celery_watermarks.transport.sending import FIRST_POSTPONED_AT
 
 logger = logging.getLogger("celery_watermarks")
 
-# A property, not a header, so that a retry starts with a clean slate.
-_FIRST_POSTPONED_AT = "watermarks_postponed_at"
 _SHORTEST_DELAY = 1.0
 
 
@@ -28,14 +27,14 @@ def postpone_if_allowed(task: Task, refusal: QueueSaturated) -> None:
     if request.called_directly or request.is_eager:
         return
     now = time.time()
-    first = (request.properties or {}).get(_FIRST_POSTPONED_AT) or now
+    first = (request.properties or {}).get(FIRST_POSTPONED_AT) or now
     age, max_age = now - first, values.seconds("postpone_max_age", task.postpone_max_age)
     if age >= max_age:
         return
     # A stalled queue has no drain rate and names the longest wait, so begin sooner and back off.
     delay = min(refusal.retry_after, max(age, _SHORTEST_DELAY)) * random.uniform(0.5, 1.5)
     delay = min(delay, max_age - age)
-    options = {"countdown": delay, "retries": request.retries, _FIRST_POSTPONED_AT: first}
+    options = {"countdown": delay, "retries": request.retries, FIRST_POSTPONED_AT: first}
     with senders.sending_as(Admission.CONTINUATION):
         task.signature_from_request(request, **options).apply_async()
     logger.info(

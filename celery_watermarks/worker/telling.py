@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 from typing import Any
 
-from celery import Celery
+from celery import Celery, states
 from celery.app.task import Context
+from celery.exceptions import NotRegistered, TaskRevokedError
 from kombu import Message, serialization
 
 from celery_watermarks.errors import TaskBuried
@@ -35,16 +37,24 @@ def tell_waiters(app: Celery, store: Store, queue: str) -> None:
 
 
 def _fail(app: Celery, letter: Letter) -> None:
-    error = TaskBuried(letter.queue, letter.reason, letter.detail)
     request = _request_of(app, letter)
+    error: Exception = TaskBuried(letter.queue, letter.reason, letter.detail)
+    state = states.FAILURE
+    # Celery has a result of its own for these two, which callers expect. It tells nobody else,
+    # but for the chord of an expired task.
+    if letter.reason == "unregistered":
+        error = NotRegistered(request.get("task"))
+    elif letter.reason == "expired":
+        error, state, request.chord = TaskRevokedError("expired"), states.REVOKED, None
     task = app.tasks.get(request.get("task")) if isinstance(request.get("task"), str) else None
     backend = task.backend if task else app.backend
     ignored = request.get("ignore_result") or (task and task.ignore_result)
+    fail = partial(backend.mark_as_failure, letter.task_id, error, state=state)
     if not ignored or (task and task.store_errors_even_if_ignored):
-        backend.mark_as_failure(letter.task_id, error, request=_without_canvas(request))
+        fail(request=_without_canvas(request))
     # Only the step above is repeated after a failure: a chord must not count a member twice.
     try:
-        backend.mark_as_failure(letter.task_id, error, request=request, store_result=not ignored)
+        fail(request=request, store_result=not ignored)
     except Exception:
         logger.exception("Could not fail the workflow of buried task %r.", letter.task_id)
 

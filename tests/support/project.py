@@ -6,8 +6,12 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
+
+from click.testing import CliRunner
 
 from celery_watermarks import QueueSaturated, queue_status
+from celery_watermarks.cli import watermarks
 from devtools import REPOSITORY
 from devtools.processes import end, spawn
 from tests.support import app as app_module
@@ -87,7 +91,7 @@ class Project:
         options = [f"--hostname={name}", f"--pool={pool}", "--loglevel=INFO"]
         options += [f"--concurrency={1 if pool == 'solo' else concurrency}"]
         options += [] if mingle else ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-        worker = self.start_celery("worker", *options, *arguments, name=name)
+        worker = self.start_celery("--quiet", "worker", *options, *arguments, name=name)
         if wait:
             self.wait_until_ready(worker)
         return worker
@@ -113,6 +117,13 @@ class Project:
             **options,
         )
 
+    def watermarks(self, *arguments, **options):
+        """Run `celery watermarks ...` in this process, which is quicker."""
+        context = SimpleNamespace(app=self.app)
+        return CliRunner().invoke(
+            watermarks, arguments, obj=context, catch_exceptions=False, **options
+        )
+
     def status(self, queue="celery"):
         return queue_status(self.app, queue)
 
@@ -132,5 +143,5 @@ class Project:
         for process in self._processes:
             process.kill()
             # pytest shows this only for a test that failed.
-            print(f"--- {process.name}", *process.log().splitlines()[-60:], sep="\n")
+            print(f"--- {process.name}", *process.log().splitlines()[-40:], sep="\n")
         self.app.close()

@@ -8,7 +8,7 @@ import signal
 import time
 
 from celery import signature
-from celery.exceptions import Reject
+from celery.exceptions import Ignore, Reject
 
 
 def register(app, ledger):
@@ -58,6 +58,27 @@ def register(app, ledger):
     @task
     def fail(self, text="boom"):
         raise ValueError(text)
+
+    @task(max_retries=1)
+    def flaky(self, name=None, gate="mended"):
+        """Fails, after one retry, until its gate is open."""
+        ledger.write("started", name, self.request.hostname)
+        if not ledger.redis.exists(f"open:{gate}"):
+            raise self.retry(exc=ValueError(f"not mended: {name}"), countdown=0)
+        ledger.write("done", name, self.request.hostname)
+        return name
+
+    @task(throws=(KeyError,))
+    def expected(self):
+        raise KeyError
+
+    @task(dead_letter=False)
+    def opted_out(self):
+        raise ValueError
+
+    @task
+    def ignore(self):
+        raise Ignore
 
     @task
     def reject(self, requeue):

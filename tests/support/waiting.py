@@ -1,6 +1,7 @@
+import os
 import time
 
-PATIENCE = 60
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 60))
 
 
 def wait_for(condition, seconds=PATIENCE, describe=None):

@@ -1,7 +1,16 @@
+import time
+from pathlib import Path
+
 import pytest
 
 from tests.support.project import POOLS
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, wait_for
+
+
+def processor_ticks(pid):
+    """In hundredths of a second. Zero where there is no /proc to ask."""
+    stat = Path(f"/proc/{pid}/stat")
+    return sum(map(int, stat.read_text().rpartition(")")[2].split()[11:13])) if stat.exists() else 0
 
 
 def commands_run(client):
@@ -22,3 +31,30 @@ def test_a_backlog_runs_once_and_an_idle_worker_is_woken(make_project, ledger, p
     assert worker.stop() == 0
     assert project.status().depth == 0
     assert "Traceback" not in worker.log()
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_an_idle_worker_does_not_spin(make_project, client, pool):
+    worker = make_project(task_queues=[{"name": f"q{n}"} for n in range(100)]).worker(pool=pool)
+
+    def cost_of_a_second():
+        commands, ticks = commands_run(client), processor_ticks(worker.pid)
+        time.sleep(1)
+        return commands_run(client) - commands, processor_ticks(worker.pid) - ticks
+
+    wait_for(lambda: all(spent < 5 for spent in cost_of_a_second()), seconds=10)
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_disabling_prefetch_takes_one_task_for_each_slot(make_project, ledger, pool):
+    project = make_project(worker_disable_prefetch=True)
+    for number in range(10):
+        project.hold.delay(number)
+    slots = 1 if pool == "solo" else 2
+
+    project.worker(pool=pool)
+
+    wait_for(lambda: ledger.count("started") == slots)
+    assert project.status().leased == slots
+    ledger.open_gate()
+    project.wait_until_drained()

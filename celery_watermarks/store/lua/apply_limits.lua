@@ -19,7 +19,7 @@ if q.ttl then
   end
 end
 redis.call('HSET', q.keys.meta, 'epoch', ARGV[1], 'revision', ARGV[2], 'limits', ARGV[3])
-q.limits = cjson.decode(ARGV[3])
+q.limits = in_force(cjson.decode(ARGV[3]))
 review_episode(q)
 save(q)
 return { 'done', events }

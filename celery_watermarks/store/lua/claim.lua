@@ -1,8 +1,8 @@
 -- Acknowledges finished messages, does the housekeeping that is due, and leases the next ones.
 --
 -- Keys: one queue's.
--- Arguments: epoch, transient ms, how many, token, lease ms, delivery limit; then an id and a
---   token for each acknowledgement.
+-- Arguments: epoch, transient ms, how many, token, lease ms, delivery limit, 1 if the caller may
+--   sweep lapsed leases; then an id and a token for each acknowledgement.
 -- Outcomes: {'claimed', events, next, ms until housekeeping or -1, letters to tell, messages}.
 --     `next` is 'control', 'ordinary' or 'none'. Each message is an id, the message, and flags:
 --     `d` redelivered, `a` alone, `r` revoked.
@@ -10,15 +10,32 @@
 --include queue episode acknowledge redeliver schedule revoked
 
 local MOST_MOVED_AT_ONCE = 250
+local SWEEP_NOTICE_MS = 600
 
 local wanted, token, lease_ends = tonumber(ARGV[3]), ARGV[4], now + ARGV[5]
 
-local function due_in(key)
-  return redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST_MOVED_AT_ONCE)
+local function due_by(key, time)
+  return redis.call('ZRANGE', key, '-inf', time, 'BYSCORE', 'LIMIT', 0, MOST_MOVED_AT_ONCE)
 end
 
-local function keep_house(q)
-  for _, id in ipairs(due_in(q.keys.leased)) do
+-- A lease may have lapsed because Redis was away. So the claim that finds it only gives notice,
+-- and a holder that lives, and has been trying to renew, gets in before the sweep.
+-- Returns when leases next need looking at.
+local function sweep(q)
+  local first = score_at(q.keys.leased, 0) or NEVER
+  if first > now then
+    return first
+  end
+  local noticed = tonumber(redis.call('HGET', q.keys.meta, 'lapse_noticed')) or 0
+  if noticed < first then
+    set(q, 'lapse_noticed', now)
+    return now + SWEEP_NOTICE_MS
+  elseif now < noticed + SWEEP_NOTICE_MS then
+    return noticed + SWEEP_NOTICE_MS
+  elseif ARGV[7] ~= '1' then
+    return now + SWEEP_NOTICE_MS
+  end
+  for _, id in ipairs(due_by(q.keys.leased, noticed)) do
     local delivery = read_delivery(q, id)
     if delivery then
       redeliver(q, id, delivery, tonumber(ARGV[6]), delivery.started_alone)
@@ -26,7 +43,12 @@ local function keep_house(q)
       redis.call('ZREM', q.keys.leased, id)
     end
   end
-  for _, id in ipairs(due_in(q.keys.scheduled)) do
+  return score_at(q.keys.leased, 0) or NEVER
+end
+
+local function keep_house(q)
+  local sweep_at = sweep(q)
+  for _, id in ipairs(due_by(q.keys.scheduled, now)) do
     promote(q, id, read_delivery(q, id))
   end
   forget_old(q.keys.recent)
@@ -36,7 +58,7 @@ local function keep_house(q)
   end
   local untold_at = score_at(q.keys.untold, 0) or NEVER
   set(q, 'due_at', math.min(
-    score_at(q.keys.leased, 0) or NEVER,
+    sweep_at,
     score_at(q.keys.scheduled, 0) or NEVER,
     score_at(q.keys.recent, -1) or NEVER,
     score_at(q.keys.relayed, -1) or NEVER,
@@ -117,10 +139,14 @@ local q = open_queue(1)
 if not is_current(q, ARGV[1], tonumber(ARGV[2])) then
   return { 'stale', {} }
 end
-acknowledge(q, 7)
+acknowledge(q, 8)
 local untold = now >= q.due_at and keep_house(q)
 review_episode(q)
 local candidates = heads(q, wanted + 1)
+-- A paused queue gives out control messages only.
+while q.paused and candidates[1] and candidates[#candidates].place >= LANE do
+  candidates[#candidates] = nil
+end
 local claimed, taken = lease(q, candidates)
 local following = candidates[taken + 1]
 if not following then

@@ -19,7 +19,9 @@ for _, key in ipairs({ q.keys.ready, q.keys.exempt }) do
   end
 end
 
+ready_since = math.min(ready_since, tonumber(redis.call('HGET', q.keys.meta, 'logged_at')) or now)
+
 return {
-  depth(q), q.held - leased - scheduled, leased, scheduled, redis.call('ZCARD', q.keys.dead),
-  now - ready_since, tostring(drain_rate(q)), redis.call('HGETALL', q.keys.meta),
+  depth(q), q.held - leased - scheduled, leased, scheduled,
+  redis.call('ZCOUNT', q.keys.dead, 0, '+inf'), now - ready_since, tostring(drain_rate(q)), redis.call('HGETALL', q.keys.meta),
 }

@@ -4,12 +4,14 @@
 -- Arguments: epoch, flags, idempotency window in ms, number of queues. Then for each queue:
 --   transient ms, number of messages, and the count and bytes of any that later calls will add.
 --   Then for each of its messages: id, admission, lane, due ms, idempotency key, message.
+--   Last, the producer's node and tau in ms.
 -- Flags: `w`, the sender will wait, so a refusal is not final; `g`, a group, to which `overflow`
---   does not apply; `a`, an earlier call admitted these; `r`, relayed from the outbox.
+--   does not apply; `a`, an earlier call admitted these; `r`, relayed from the outbox;
+--   `j`, judge only: store nothing.
 -- Outcomes: {'stored', events, the first task's id for each duplicate}
 --   {'refused', events, position, reason, depth, limit, can fit, share that must drain, rate}
 --   {'stale', {}, position}: that queue's limits need resolving.
---include queue delivery recent episode drain letters admission idempotency
+--include queue delivery recent episode drain letters admission idempotency ingress
 
 local RELAYED_MS = 24 * 60 * 60 * 1000
 local MOST_TRANSIENT, MOST_TRANSIENT_BYTES = 100000, 64000000
@@ -157,6 +159,10 @@ for _, q in ipairs(queues) do
   end
 end
 
+if string.find(ARGV[2], 'j') then
+  return { 'stored', events, {} }
+end
+
 for _, q in ipairs(queues) do
   if q.would_refuse or q.heads then
     open_episode(q)
@@ -167,12 +173,16 @@ for _, q in ipairs(queues) do
   for _, id in ipairs(q.heads or {}) do
     bury(q, id, { reason = 'maxlen', starts = 0, detail = 'Dropped for a newer message.' }, true)
   end
+  local bytes_before = q.bytes
   for _, message in ipairs(q.incoming) do
     store(q, message)
   end
+  -- A repeat writes too, since WAIT covers only the writes of its own connection.
   count(q, 'accepted', #q.incoming)
   if q.ttl then
     shed_transient(q)
+  elseif ARGV[at] then
+    record_ingress(q, ARGV[at], tonumber(ARGV[at + 1]), #q.incoming, q.bytes - bytes_before)
   end
   review_episode(q)
   save(q)

@@ -3,11 +3,14 @@
 -- Keys: one queue's.
 -- Arguments: how many to lend, for how many ms; then the ids that have been told.
 -- Outcome: {id, letter, id, letter, ...}
---include queue
+--include queue letters
 
 local q, letters = open_queue(1), {}
-if ARGV[3] then
-  redis.call('ZREM', q.keys.untold, unpack(ARGV, 3))
+for i = 3, #ARGV do
+  redis.call('ZREM', q.keys.untold, ARGV[i])
+  if (tonumber(redis.call('ZSCORE', q.keys.dead, ARGV[i])) or 0) < 0 then
+    delete_letter(q, ARGV[i])
+  end
 end
 for _, id in ipairs(redis.call('ZRANGE', q.keys.untold, '-inf', now, 'BYSCORE', 'LIMIT', 0, ARGV[1])) do
   local letter = redis.call('HGET', q.keys.letters, id)

@@ -1,6 +1,7 @@
 -- A dead letter is a line of JSON, then the stored message. In `dead`, lane 0 holds the letters
--- that are trimmed first, and lane 1 the rest.
---include remove
+-- that are trimmed first, and lane 1 the rest. Lane -1 is not listed: it holds letters that are
+-- safe in an archive, until a worker has told their waiters.
+--include delivery remove
 
 local EXPENDABLE = { maxlen = true, expired = true }
 local MOST_TRIMMED_AT_ONCE = 20
@@ -10,6 +11,7 @@ local function delete_letter(q, id)
   redis.call('HDEL', q.keys.letters, id)
   redis.call('ZREM', q.keys.dead, id)
   redis.call('ZREM', q.keys.untold, id)
+  redis.call('HDEL', q.keys.replaying, id)
   return redis.call('HINCRBY', q.keys.meta, 'dead_bytes', -size)
 end
 
@@ -53,6 +55,9 @@ end
 
 local function bury(q, id, death, untold)
   local message = redis.call('HGET', q.keys.messages, id) or ''
+  local delivery = read_delivery(q, id)
+  local place = delivery and delivery.place or tonumber(redis.call('ZSCORE', q.keys.ready, id))
+  death.enqueued_at = place and math.floor(place % LANE / TICKS_PER_MS)
   write_letter(q, id, message, death, untold)
   remove(q, { id }, #message)
 end

@@ -17,15 +17,26 @@ local function announce(q, kind, amount, mark, detail)
   events[#events + 1] = { kind, q.position, amount, mark or 0, detail or '' }
 end
 
+-- An operator's overrides stand in the limits, strongest first, each whole and with its end.
+local function in_force(limits)
+  for _, override in ipairs(limits.overrides or {}) do
+    if override.ends > now then
+      return override
+    end
+  end
+  return limits
+end
+
 local function open_queue(position)
   local keys = queue_keys(position)
   local meta = redis.call('HMGET', keys.meta,
-    'epoch', 'limits', 'bytes', 'tick', 'due_at', 'awake', 'episode', 'ttl', 'revoking')
+    'epoch', 'limits', 'bytes', 'tick', 'due_at', 'awake', 'episode', 'ttl', 'revoking', 'logged',
+    'paused')
   return {
     position = position,
     keys = keys,
     epoch = meta[1],
-    limits = meta[2] and cjson.decode(meta[2]) or {},
+    limits = meta[2] and in_force(cjson.decode(meta[2])) or {},
     bytes = tonumber(meta[3]) or 0,
     tick = tonumber(meta[4]) or 0,
     due_at = tonumber(meta[5]) or NEVER,
@@ -33,7 +44,9 @@ local function open_queue(position)
     episode = meta[7] == '1',
     ttl = tonumber(meta[8]),
     revoking = meta[9] == '1',
-    held = redis.call('HLEN', keys.messages),
+    paused = meta[11] == '1',
+    -- A mailbox's messages are in its log.
+    held = redis.call('HLEN', keys.messages) + (tonumber(meta[10]) or 0),
     changes = {},
   }
 end

@@ -1,0 +1,21 @@
+"""Dead letters, wherever they are: in Redis, or in the app's archive."""
+
+from celery_watermarks.archives import Selection
+from celery_watermarks.operations.letters.finding import count_by_queue, select
+from celery_watermarks.operations.letters.removing import GONE, Outcome, archive_all, discard
+from celery_watermarks.operations.letters.replaying import replay
+from celery_watermarks.operations.letters.showing import CHORD_WARNING, LetterView, view
+
+__all__ = [
+    "CHORD_WARNING",
+    "GONE",
+    "LetterView",
+    "Outcome",
+    "Selection",
+    "archive_all",
+    "count_by_queue",
+    "discard",
+    "replay",
+    "select",
+    "view",
+]

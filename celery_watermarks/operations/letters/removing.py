@@ -1,0 +1,94 @@
+"""Discards dead letters, and moves them from Redis to the archive."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal
+
+from celery import Celery
+
+from celery_watermarks import apps, archives
+from celery_watermarks.records import Letter
+
+_PAGE = 100
+
+GONE = "already replayed or discarded"
+
+Progress = Callable[[int], object]
+
+
+@dataclass
+class Outcome:
+    done: int = 0
+    left: Counter[str] = field(default_factory=Counter)
+    """Why the others did not go, and how many for each cause."""
+
+    def add(self, done: int, of: int, cause: str = GONE) -> None:
+        self.done += done
+        if of > done:
+            self.left[cause] += of - done
+
+
+def pages(letters: Iterable[Letter], progress: Progress | None) -> Iterator[list[Letter]]:
+    """Each is of one queue. `progress` hears its length once the caller has dealt with it."""
+    remaining = iter(letters)
+    while page := list(islice(remaining, _PAGE)):
+        for queue in dict.fromkeys(letter.queue for letter in page):
+            yield [letter for letter in page if letter.queue == queue]
+        if progress:
+            progress(len(page))
+
+
+def archive_all(app: Celery, most: int | None = None) -> int:
+    """Move dead letters from Redis to the app's archive. Returns how many this call moved.
+
+    Each is in the archive before it leaves Redis, so a crash loses none, and the archive ignores
+    one that it has.
+    """
+    if not (archive := archives.of(app)) or not apps.uses_watermarks(app):
+        return 0
+    store = apps.link_of(app).store
+    holding = [queue for queue, n in store.letters.counts(store.catalog.queues()).items() if n]
+    letters = (letter for queue in holding for letter in store.letters.of_queue(queue))
+    moved = 0
+    for page in pages(islice(letters, most), None):
+        archive.add(page)
+        moved += len(store.letters.remove(page[0].queue, _ids(page), "archived"))
+    return moved
+
+
+def settle_in_archive(app: Celery, page: Sequence[Letter]) -> None:
+    """Where there is an archive, it alone decides who gets to replay or discard a letter."""
+    if (archive := archives.of(app)) and apps.uses_watermarks(app):
+        letters, queue = apps.link_of(app).store.letters, page[0].queue
+        if in_redis := letters.find(queue, _ids(page)):
+            archive.add(in_redis)
+            letters.remove(queue, _ids(in_redis), "archived")
+
+
+def remove(
+    app: Celery, queue: str, ids: Sequence[str], fate: Literal["replayed", "discarded"]
+) -> int:
+    if not ids:
+        return 0
+    if not (archive := archives.of(app)):
+        return len(apps.link_of(app).store.letters.remove(queue, ids, fate))
+    if apps.uses_watermarks(app) and fate == "replayed":
+        # No worker may now fail the result of a task that is about to run.
+        apps.link_of(app).store.letters.remove(queue, ids, fate)
+    return len(archive.remove(queue, ids, fate))
+
+
+def discard(app: Celery, letters: Iterable[Letter], *, progress: Progress | None = None) -> Outcome:
+    outcome = Outcome()
+    for page in pages(letters, progress):
+        settle_in_archive(app, page)
+        outcome.add(remove(app, page[0].queue, _ids(page), "discarded"), len(page))
+    return outcome
+
+
+def _ids(letters: Iterable[Letter]) -> list[str]:
+    return [letter.id for letter in letters]

@@ -1,0 +1,120 @@
+"""Sends dead letters again.
+
+A letter is pinned to its target, published under an id that follows from the letter, and only then
+removed. So a crash loses nothing, and the target stores one message however often that is repeated.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, nullcontext
+
+from celery import Celery
+
+from celery_watermarks import apps, archives, gauges
+from celery_watermarks.errors import QueueSaturated, StoreUnavailable
+from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.mailboxes import mailbox
+from celery_watermarks.operations.letters import removing, reviving
+from celery_watermarks.operations.letters.removing import Outcome, Progress
+from celery_watermarks.outbox import Courier, Parcel, courier_for
+from celery_watermarks.records import Letter, Outgoing
+from celery_watermarks.transport import naming
+
+
+def replay(
+    app: Celery,
+    letters: Iterable[Letter],
+    *,
+    to: str | None = None,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> Outcome:
+    """`force` passes the hard mark. A letter that does not go stays a letter."""
+    if to is not None:
+        naming.check_queue_name(to)
+        naming.check_is_no_mailbox(to)
+    outcome = Outcome()
+    with ExitStack() as stack:
+        courier = None if apps.uses_watermarks(app) else courier_for(app)
+        if courier:
+            stack.callback(courier.close)
+        for page in removing.pages(letters, progress):
+            _replay_page(app, page, to, _Sender(app, courier, force), outcome)
+    return outcome
+
+
+def _replay_page(
+    app: Celery, page: Sequence[Letter], to: str | None, sender: _Sender, outcome: Outcome
+) -> None:
+    queue, archive = page[0].queue, archives.of(app)
+    if to and queue.startswith(MAILBOX_PREFIX):
+        outcome.add(0, len(page), "a mailbox's letter can only go back to its mailbox")
+        return
+    removing.settle_in_archive(app, page)
+    shelf = archive or apps.link_of(app).store.letters
+    targets = shelf.pin(queue, {letter.id: to or queue for letter in page})
+    sent, stayed = [], []
+    with archive.holding(queue, list(targets)) if archive else nullcontext(list(targets)) as held:
+        for letter in page:
+            if letter.id not in held:
+                outcome.add(0, 1)
+            elif cause := sender.send(letter, targets[letter.id]):
+                stayed.append(letter.id)
+                outcome.add(0, 1, cause)
+            else:
+                sent.append(letter.id)
+        outcome.add(removing.remove(app, queue, sent, "replayed"), len(sent))
+    if stayed:
+        shelf.pin(queue, dict.fromkeys(stayed, ""))
+
+
+class _Sender:
+    def __init__(self, app: Celery, courier: Courier | None, force: bool) -> None:
+        self._app = app
+        self._courier = courier
+        self._force = force
+        self._full: set[str] = set()
+
+    def send(self, letter: Letter, target: str) -> str | None:
+        """Returns why it did not go."""
+        name = ascii((letter.queue, letter.id, round(letter.buried_at * 1000)))
+        publish_id = hashlib.sha256(name.encode()).hexdigest()[:24]
+        try:
+            if target in self._full:
+                return _saturated(target)
+            if target.startswith(MAILBOX_PREFIX):
+                mailbox.replay(self._app, letter, publish_id, self._force)
+                return None
+            message = reviving.revive(letter, publish_id, target)
+            if self._courier:
+                return self._through_kombu(self._courier, message)
+            # As a group that will wait, so that a refusal is not counted, and buries nothing.
+            apps.link_of(self._app).store.publishing.publish(
+                [message], group=True, will_wait=True, admitted=self._force, relayed=True
+            )
+        except QueueSaturated as refusal:
+            if refusal.can_fit:
+                self._full.add(target)
+            return "Redis is at maxmemory" if refusal.reason == "memory" else _saturated(target)
+        return None
+
+    def _through_kombu(self, courier: Courier, message: Outgoing) -> str | None:
+        queue = message.queue
+        if not self._force and gauges.pressure(self._app, queue) == "saturated":
+            return _saturated(queue)
+        parcel = Parcel(
+            message.id, "", message.task_id, queue, message.envelope, message.lane, 0, ""
+        )
+        [(_, setback)] = courier.deliver([parcel])
+        if not setback:
+            gauges.count_send(self._app, queue)
+            return None
+        if setback.kind == "outage":
+            raise StoreUnavailable(f"The broker is unavailable: {setback.error}")
+        return _saturated(queue) if setback.kind == "full" else f"not sent: {setback.error}"
+
+
+def _saturated(queue: str) -> str:
+    return f"queue {queue!r} is at its hard mark"

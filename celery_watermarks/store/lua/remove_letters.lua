@@ -1,0 +1,24 @@
+-- Deletes dead letters that have been replayed, discarded or moved elsewhere.
+--
+-- Keys: one queue's.
+-- Arguments: their fate, which is 'replayed', 'discarded' or 'archived'; then their ids.
+-- Outcome: the ids that this call took off the list.
+--include queue letters
+
+local q, removed = { keys = queue_keys(1) }, {}
+for i = 2, #ARGV do
+  local id = ARGV[i]
+  local place = tonumber(redis.call('ZSCORE', q.keys.dead, id))
+  if place and ARGV[1] == 'archived' and redis.call('ZSCORE', q.keys.untold, id) then
+    redis.call('ZADD', q.keys.dead, place % LANE - LANE, id)
+  elseif place then
+    delete_letter(q, id)
+  end
+  if place and place >= 0 then
+    removed[#removed + 1] = id
+  end
+end
+if removed[1] then
+  count(q, ARGV[1], #removed)
+end
+return removed

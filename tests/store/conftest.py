@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def make_store(connect):
+    return lambda **options: connect(**options).transport.link.store

@@ -1,0 +1,69 @@
+import gc
+import sys
+
+import pytest
+from celery import chord
+
+from celery_watermarks import ConfigurationError, QueueSaturated, feed
+from tests.support.waiting import wait_for
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("count", [10_000, pytest.param(1_000_000, marks=pytest.mark.long)])
+def test_any_number_of_tasks_pass_below_the_soft_mark_in_constant_memory(make_project, count):
+    project = make_project({"*": {"soft": 500, "hard": 1000}}, worker_prefetch_multiplier=32)
+    project.worker("--loglevel=WARNING")
+    blocks = {}
+
+    def progress(stored):
+        if (tenth := stored * 10 // count) not in blocks:
+            gc.collect()
+            blocks[tenth] = sys.getallocatedblocks()
+
+    signatures = (project.noop.s(n).set(ignore_result=False) for n in range(count))
+    assert feed(signatures, progress=progress) == count
+
+    project.wait_until_drained()
+    assert project.status().counters == {"accepted": count, "acknowledged": count}
+    assert blocks[10] - blocks[2] < 5_000
+
+
+def test_other_producers_keep_their_room_and_a_feed_can_resume(make_project, ledger):
+    project = make_project({"*": {"soft": 20, "hard": 50}})
+    counts, pulled = [], []
+
+    def signatures():
+        for number in range(100):
+            pulled.append(number)
+            yield project.note.s(number)
+
+    with pytest.raises(QueueSaturated):
+        feed(signatures(), progress=counts.append, timeout=0.2)
+    assert 10 < counts[-1] == project.status().depth < 20
+    assert len(pulled) < 30
+    assert project.fill() > 30
+
+    project.worker()
+    assert feed(signatures(), skip=counts[-1]) == 100
+
+    project.wait_until_drained()
+    assert ledger.names("done") == list(range(100))
+
+
+def test_workflows_are_fed_whole(make_project, ledger):
+    project = make_project({"*": {"soft": 8, "hard": 10}})
+    project.worker()
+
+    feed(chord([project.add.s(n, 0)] * 6, project.total.s() | project.note.s()) for n in range(5))
+
+    wait_for(lambda: sorted(ledger.names("done")) == [0, 6, 12, 18, 24])
+
+
+def test_what_came_before_a_bad_item_is_stored(make_project):
+    project = make_project()
+    counts = []
+
+    with pytest.raises(ConfigurationError, match="Item 5 of feed's iterable is 'text'"):
+        feed([*[project.noop.s()] * 5, "text"], progress=counts.append)
+
+    assert counts[-1] == project.status().depth == 5

@@ -1,0 +1,72 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from celery import group
+
+from celery_watermarks import QueueSaturated, gauges, pressure
+from tests.support.waiting import PATIENCE, wait_for
+
+MARKS = {"*": {"soft": 3, "hard": 5}}
+MARKED = ["tests.support.marked_tasks"]
+
+
+@pytest.fixture(params=["watermarks", "redis"])
+def any_url(request, broker_url):
+    return broker_url.replace("watermarks", request.param)
+
+
+@pytest.fixture
+def stock(make_project, broker_url):
+    return make_project(MARKS, broker_url=broker_url.replace("watermarks", "redis"), tasks=MARKED)
+
+
+def test_one_read_serves_every_thread_and_own_sends_are_added(make_project, client, monkeypatch):
+    monkeypatch.setattr(gauges, "CACHE_SECONDS", 600)
+    project = make_project(MARKS)
+    project.status()
+    client.config_resetstat()
+
+    with ThreadPoolExecutor(20) as threads:
+        assert set(threads.map(lambda _: pressure(project.app, "celery"), range(200))) == {"ok"}
+    assert client.info("commandstats")["cmdstat_evalsha"]["calls"] == 1
+
+    states = [project.noop.delay() and pressure(project.app, "celery") for _ in range(5)]
+    assert states == ["ok", "ok", "soft", "soft", "saturated"]
+
+
+def test_it_follows_the_broker_and_keeps_its_estimate_through_an_outage(
+    make_project, any_url, server, caplog
+):
+    project = make_project(MARKS, broker_url=any_url)
+    for _ in range(5):
+        project.noop.delay()
+    assert pressure(project.app, "celery") == "saturated"
+    project.app.control.purge()
+    wait_for(lambda: pressure(project.app, "celery") == "ok")
+    for _ in range(3):
+        project.noop.delay()
+
+    server.kill()
+
+    wait_for(lambda: pressure(project.app, "celery") and "Cannot read" in caplog.text)
+    assert pressure(project.app, "celery") == "soft"
+    assert pressure(project.app, "never read") == "ok"
+
+
+def test_stock_redis_gets_approximate_marks(stock):
+    for _ in range(5):
+        stock.marked.delay()
+
+    with pytest.raises(QueueSaturated):
+        stock.marked.delay()
+    stock.urgent.delay()
+    assert stock.app.control.purge() == 6
+
+
+def test_on_stock_redis_a_workflow_that_has_begun_goes_on(stock):
+    result = (stock.marked.s("value") | stock.marked.s()).delay()
+    assert len(group([stock.marked.s()] * 20).delay()) == 20
+
+    stock.worker()
+
+    assert result.get(PATIENCE) == "value"

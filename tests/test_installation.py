@@ -1,0 +1,98 @@
+import types
+
+import pytest
+from celery import Celery
+
+from celery_watermarks import ConfigurationError, WatermarkTask, install
+
+URL = "watermarks://localhost:1/0"
+
+
+def new_app(**arguments):
+    return Celery("test", set_as_current=False, **arguments)
+
+
+def nothing():
+    pass
+
+
+def acks(app):
+    return app.conf.task_acks_late, app.conf.task_reject_on_worker_lost
+
+
+def test_install_turns_on_late_acks_whenever_the_url_is_set():
+    before, after = new_app(broker=URL), new_app()
+
+    for app in (before, after, after):
+        install(app)
+    assert acks(after) == (False, None)
+    after.conf.broker_url = URL
+
+    assert acks(before) == acks(after) == (True, True)
+
+
+def test_install_changes_no_ack_setting_on_another_broker():
+    app = new_app(broker="memory://")
+
+    install(app)
+
+    assert acks(app) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("namespace", "settings"),
+    [
+        (None, {"broker_url": URL, "task_acks_late": False}),
+        (None, {"BROKER_URL": URL, "CELERY_ACKS_LATE": False}),
+        ("CELERY", {"CELERY_BROKER_URL": URL, "CELERY_TASK_ACKS_LATE": False}),
+    ],
+)
+@pytest.mark.parametrize("install_first", [True, False])
+def test_the_users_own_setting_stands(namespace, settings, install_first):
+    app = new_app()
+    if install_first:
+        install(app)
+    app.config_from_object(types.SimpleNamespace(**settings), namespace=namespace)
+    install(app)
+
+    assert acks(app) == (False, True)
+
+
+def test_tasks_bound_before_install_get_late_acks_unless_they_chose():
+    app = new_app(broker=URL)
+    default = app.task(name="default", shared=False)(nothing)
+    chose = app.task(name="chose", shared=False, acks_late=False)(nothing)
+    app.finalize()
+
+    install(app)
+
+    assert (default.acks_late, chose.acks_late) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "option", [{"on_saturated": "block"}, {"control": "maybe"}, {"saturation_timeout": -1}]
+)
+def test_a_bad_task_option_fails_at_start(option):
+    app = new_app(broker=URL)
+    app.task(name="bad", base=WatermarkTask, shared=False, **option)(nothing)
+
+    with pytest.raises(ConfigurationError, match=f"{next(iter(option))} of task 'bad'"):
+        app.finalize()
+
+
+@pytest.mark.parametrize(
+    ("settings", "says"),
+    [
+        (
+            {},
+            "(at least once, 5 starts), the ceiling on sends from tasks, whole groups. Off: none.",
+        ),
+        ({"task_acks_late": False}, "(acks_late is off)"),
+        ({"install": False}, "(call install(app))"),
+    ],
+)
+def test_a_worker_says_which_guarantees_it_gives(make_project, settings, says):
+    worker = make_project(**settings).worker()
+
+    worker.wait_for_log(says)
+    assert worker.log().count("Guarantees on") == 1

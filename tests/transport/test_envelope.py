@@ -1,0 +1,72 @@
+from contextlib import suppress
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from celery_watermarks.transport import envelope
+from celery_watermarks.transport.naming import topic_matches
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+def fields(template):
+    """Anything, or a task's fields with some of them changed or added."""
+    changes = st.dictionaries(st.sampled_from(list(template)) | st.text(), VALUES, max_size=4)
+    return changes | changes.map(lambda changed: {**template, **changed})
+
+
+ENVELOPES = st.builds(
+    envelope.Envelope,
+    body=st.binary() | st.binary().map(lambda start: start + envelope._NO_CANVAS),
+    content_type=st.none() | st.just("application/json") | st.text(),
+    content_encoding=st.none() | st.just("utf-8") | st.text(),
+    headers=fields(envelope._task_headers("id", "task", "origin", "()", "{}")),
+    properties=fields(envelope._task_properties("id", "reply")),
+    exchange=st.text(),
+    routing_key=st.text(),
+)
+
+
+def typed(value):
+    """So that 0, 0.0 and False differ."""
+    if isinstance(value, dict):
+        return {key: typed(item) for key, item in value.items()}
+    return [typed(item) for item in value] if isinstance(value, list | tuple) else repr(value)
+
+
+@given(ENVELOPES)
+def test_the_consumer_gets_exactly_what_was_published(published):
+    assert typed(envelope.decode(envelope.encode(published, "id"), "id")) == typed(published)
+
+
+@given(ENVELOPES, st.data())
+def test_damage_gives_an_envelope_or_a_value_error(published, data):
+    stored = bytearray(envelope.encode(published, "id"))
+    stored[data.draw(st.integers(0, len(stored) - 1))] = data.draw(st.integers(0, 255))
+
+    with suppress(ValueError):
+        assert isinstance(envelope.decode(bytes(stored), "id").headers, dict)
+
+
+def matches_by_trying_everything(pattern, words):
+    if not pattern:
+        return not words
+    if pattern[0] == "#":
+        tails = (words[skipped:] for skipped in range(len(words) + 1))
+        return any(matches_by_trying_everything(pattern[1:], tail) for tail in tails)
+    fits = bool(words) and pattern[0] in ("*", words[0])
+    return fits and matches_by_trying_everything(pattern[1:], words[1:])
+
+
+@given(
+    st.lists(st.sampled_from("ab*#"), min_size=1, max_size=5),
+    st.lists(st.sampled_from("ab"), min_size=1, max_size=5),
+)
+def test_topics_match_as_in_amqp(pattern, words):
+    expected = matches_by_trying_everything(pattern, words)
+
+    assert topic_matches(".".join(pattern), ".".join(words)) == expected

@@ -1,0 +1,92 @@
+import pytest
+from celery import chord
+from celery.exceptions import NotRegistered, TaskRevokedError
+
+from celery_watermarks.operations import letters
+from tests.support.project import POOLS
+from tests.support.waiting import PATIENCE, wait_for
+
+
+def dead(project):
+    found = letters.select(project.app, letters.Selection())
+    return {letter.task_id: letters.view(project.app, letter) for letter in found}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_what_is_a_death_and_what_is_not(make_project, pool):
+    project = make_project()
+    failed = project.flaky.apply_async(["é <b>"], headers={"trace": "abc"})
+    rejected = project.reject.delay(requeue=False)
+    expired = project.note.apply_async(expires=-1)
+    project.note.delay().revoke()
+    for task in (project.expected, project.opted_out, project.ignore, project.retry_twice):
+        task.delay()
+    project.opted_out.apply_async(expires=-1)
+
+    worker = project.worker(pool=pool)
+    project.wait_until_drained()
+
+    found = dead(project)
+    assert {id: letter.reason for id, letter in found.items()} == {
+        failed.id: "failed",
+        rejected.id: "rejected",
+        expired.id: "expired",
+    }
+    letter = found[failed.id]
+    assert (letter.task, letter.queue, letter.worker) == ("flaky", "celery", worker.name)
+    assert (letter.exception, letter.detail) == ("ValueError", "not mended: é <b>")
+    assert "in flaky" in letter.traceback
+    assert "é <b>" in letter.args
+    assert (letter.headers["trace"], letter.headers["retries"]) == ("abc", "1")
+    assert letter.enqueued_at <= letter.buried_at
+
+
+def test_a_time_limit_and_a_lost_child_are_deaths(make_project):
+    project = make_project(task_reject_on_worker_lost=False, worker_lost_wait=0.1)
+    slow, lost = project.hold.apply_async(time_limit=0.5), project.die.delay()
+
+    project.worker(pool="prefork")
+    project.wait_until_drained()
+
+    assert {id: (letter.reason, letter.exception) for id, letter in dead(project).items()} == {
+        slow.id: ("failed", "TimeLimitExceeded"),
+        lost.id: ("failed", "WorkerLostError"),
+    }
+
+
+DEATHS = {
+    "rejected": (lambda p: p.reject.si(False), Exception),
+    "expired": (lambda p: p.note.si().set(expires=-1), TaskRevokedError),
+    "unregistered": (lambda p: p.app.signature("gone"), NotRegistered),
+}
+
+
+@pytest.mark.parametrize("reason", DEATHS)
+def test_whoever_waits_is_told_once(make_project, ledger, reason):
+    project = make_project()
+    doomed, error = DEATHS[reason]
+    alone = doomed(project).apply_async(link_error=project.on_error.s("told"))
+    chained = (doomed(project) | project.note.si("next")).delay()
+    whole = chord([doomed(project), project.add.s(1, 1)], project.note.si("body")).delay()
+
+    project.worker()
+
+    with pytest.raises(error) as caught:
+        alone.get(PATIENCE)
+    assert "timed out" not in str(caught.value)
+    wait_for(lambda: chained.ready() and whole.ready() and ledger.count("errback"))
+    project.wait_until_drained()
+    assert (chained.successful(), whole.successful()) == (False, False)
+    assert (ledger.names("errback"), ledger.names("done")) == (["told"], [])
+    assert [letter.reason for letter in dead(project).values()] == [reason] * 3
+
+
+def test_a_body_that_may_not_be_read_still_fails_its_result(make_project, ledger):
+    project = make_project()
+    result = project.note.apply_async(serializer="pickle", link_error=project.on_error.s("told"))
+
+    project.worker()
+
+    assert result.get(PATIENCE, propagate=False).reason == "undecodable"
+    project.wait_until_drained()
+    assert ledger.count("errback") == 0
