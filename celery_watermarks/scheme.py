@@ -8,7 +8,7 @@ from kombu.transport import TRANSPORT_ALIASES
 SCHEME = "watermarks"
 
 # Kombu splits `a+b://` at the plus, except when it fails over to an alternate URL.
-for _suffix in ("", "+redis", "+rediss", "+unix"):
+for _suffix in ("", "+redis", "+rediss", "+unix", "+sentinel", "+cluster"):
     TRANSPORT_ALIASES[SCHEME + _suffix] = "celery_watermarks.broker:Transport"
 
 # What the `kombu.serializers` entry point must yield. With no encoder and no decoder it is inert.

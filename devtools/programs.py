@@ -13,27 +13,26 @@ SERVERS = REPOSITORY / ".servers"
 
 def find_program(name: str, *, package: str) -> Path:
     """Return the path of `name`, fetching conda-forge's `package` if it is not on PATH."""
-    if found := shutil.which(name):
-        return Path(found)
+    found = shutil.which(name)
+    return Path(found) if found else fetch_program(name, package=package)
 
-    prefix = SERVERS / package
+
+def fetch_program(name: str, *, package: str) -> Path:
+    """Return conda-forge's `name`, whatever is on PATH. `package` may be `redis-server 8.*`."""
+    prefix = SERVERS / package.replace(" ", "-").removesuffix(".*")
     complete = prefix / ".complete"
     SERVERS.mkdir(exist_ok=True)
     with (SERVERS / ".lock").open("w") as lock:
         # Parallel test processes all ask at once: one fetches, and the others wait for it.
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
-            print(
-                f"No {name} on PATH: fetching conda-forge's {package} into {prefix}",
-                file=sys.stderr,
-            )
+            print(f"Fetching conda-forge's {package} into {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
             try:
                 asyncio.run(_fetch(package, prefix))
             except Exception as error:
                 raise RuntimeError(
-                    f"Could not fetch {package} from conda-forge: {error}\n"
-                    f"Check the network, or put a {name} on PATH."
+                    f"Could not fetch {package} from conda-forge: {error}\nCheck the network."
                 ) from error
             complete.touch()
     return prefix / "bin" / name

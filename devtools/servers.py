@@ -1,6 +1,7 @@
 """Throwaway servers on free loopback ports."""
 
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -9,12 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from devtools.processes import end, spawn
-from devtools.programs import find_program
+from devtools.programs import fetch_program, find_program
 
 HOST = "127.0.0.1"
 
 _PORT_ATTEMPTS = 10
 _PATIENCE_SECONDS = 30
+
+RELEASES = {
+    "redis-7.0": ("redis-server", "redis-server 7.0.*"),
+    "redis-8": ("redis-server", "redis-server 8.*"),
+    "valkey": ("valkey-server", "valkey-server"),
+}
 
 
 class ServerError(RuntimeError):
@@ -28,21 +35,27 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def redis_program() -> Path:
-    return find_program("redis-server", package="redis-server")
+def redis_program(release: str | None = None) -> Path:
+    """One of `RELEASES`, or else whichever Redis is at hand."""
+    name, package = RELEASES[release or "redis-8"]
+    return (fetch_program if release else find_program)(name, package=package)
 
 
 class RedisServer:
     """A `redis-server` in a temporary directory, without persistence unless the arguments ask.
 
     `start` after `stop` or `kill` reuses the port and the directory. Leaving the `with` block
-    kills the server and removes the directory.
+    kills the server and removes the directory. With `tls`, the port speaks nothing else.
     """
 
-    def __init__(self, *extra_args: str) -> None:
+    _ready_text = "ready to accept connections"
+
+    def __init__(self, *extra_args: str, release: str | None = None, tls: bool = False) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="redis-"))
         self.port = 0  # chosen by the first start
         self._extra_args = extra_args
+        self._release = release
+        self._tls = tls
         self._log = self.directory / "redis.log"
         self._process: subprocess.Popen[Any] | None = None
 
@@ -88,20 +101,34 @@ class RedisServer:
             end(self._process)
             self._process = None
 
+    def freeze(self) -> None:
+        """Stop answering (SIGSTOP) with every connection left open, until `thaw`."""
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: signal.Signals) -> None:
+        assert self._process is not None
+        self._process.send_signal(number)
+
+    def _arguments(self, port: int) -> list[str]:
+        ports = ["--port", "0", "--tls-port"] if self._tls else ["--port"]
+        # `--save` accumulates, so the default would spoil a caller's own.
+        saving = [] if "--save" in self._extra_args else ["--save", ""]
+        place = ["--bind", HOST, *ports, str(port), "--dir", str(self.directory)]
+        return [*place, *saving, *self._extra_args]
+
     def _launch(self, port: int) -> bool:
         self.kill()
-        command = [str(redis_program()), "--bind", HOST, "--port", str(port)]
-        command += ["--dir", str(self.directory)]
-        # `--save` accumulates, so the default would spoil a caller's own.
-        if "--save" not in self._extra_args:
-            command += ["--save", ""]
+        command = [str(redis_program(self._release)), *self._arguments(port)]
         with self._log.open("wb") as log:
-            self._process = spawn([*command, *self._extra_args], stdout=log, stderr=log)
+            self._process = spawn(command, stdout=log, stderr=log)
 
         # Its own log, not a PING, says that it is up: whoever took the port would answer a PING.
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
-            if "ready to accept connections" in self._read_log().lower():
+            if self._ready_text in self._read_log().lower():
                 return True
             time.sleep(0.005)
         self.kill()

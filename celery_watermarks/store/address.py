@@ -1,7 +1,8 @@
-"""Reads a `redis://`, `rediss://` or `unix://` URL. No error here repeats any part of one."""
+"""Reads a Redis URL. No error here repeats any part of one."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,17 +12,18 @@ import redis
 
 from celery_watermarks import values
 from celery_watermarks.errors import ConfigurationError
+from celery_watermarks.store.cluster import ClusterEndpoint
+from celery_watermarks.store.routing import Place, show
+from celery_watermarks.store.sentinel import SentinelEndpoint, SentinelOptions
 from celery_watermarks.store.server import Endpoint
 
 DEFAULT_PORT = 6379
+SENTINEL_PORT = 26379
+GROUP_SCHEMES = ("sentinel", "cluster")
 
-_CONNECTION_CLASSES = {
-    "redis": redis.Connection,
-    "rediss": redis.SSLConnection,
-    "unix": redis.UnixDomainSocketConnection,
-}
+_SCHEMES = ("redis", "rediss", "unix", *GROUP_SCHEMES)
 _TCP_ONLY = ("socket_keepalive", "socket_keepalive_options")
-_ENCODING_HINT = "If the password has any of / ? # @ [ ] in it, percent-encode them."
+_ENCODING_HINT = "If the password has any of / ? # @ [ ] ; % in it, percent-encode them."
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,39 @@ class Address:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     query: Mapping[str, str] = field(default_factory=dict, repr=False)
+    others: tuple[Place, ...] = ()
+    """The further Sentinels, or the further nodes of a Cluster."""
 
     @classmethod
     def parse(cls, url: str) -> Address:
+        """For Sentinel and Cluster, more URLs may follow after `;`. The first gives the rest."""
         scheme = url.partition("://")[0].lower()
-        if scheme not in _CONNECTION_CLASSES:
+        if scheme not in _SCHEMES:
             raise ConfigurationError(
-                "The broker URL's scheme is not supported. Use watermarks://, "
-                "watermarks+rediss:// or watermarks+unix://."
+                "The broker URL's scheme is not supported. Use watermarks://, or "
+                "watermarks+rediss://, +unix://, +sentinel:// or +cluster://."
             )
+        if scheme not in GROUP_SCHEMES:
+            return cls._parse_one(scheme, url)
+        first, *others = (
+            cls._parse_one(scheme, f"{scheme}://{one.strip().split('://', 1)[-1]}")
+            for one in url.split(";")
+            if one.strip()
+        )
+        # A list of hosts often has its database and its query string at the very end.
+        last = others[-1] if others else first
+        return dataclasses.replace(
+            first,
+            db=first.db or last.db,
+            query={**last.query, **first.query},
+            others=tuple((other.host, other.port) for other in others),
+        )
+
+    @classmethod
+    def _parse_one(cls, scheme: str, url: str) -> Address:
         try:
             parts = urlsplit(url)
-            port = parts.port or DEFAULT_PORT
+            port = parts.port or (SENTINEL_PORT if scheme == "sentinel" else DEFAULT_PORT)
             if scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
                 raise ValueError
         except ValueError:
@@ -72,10 +95,16 @@ class Address:
         )
 
     @property
+    def places(self) -> list[Place]:
+        return [(self.host, self.port), *self.others]
+
+    @property
+    def locations(self) -> list[str]:
+        return [quote(self.host)] if self.scheme == "unix" else list(map(show, self.places))
+
+    @property
     def location(self) -> str:
-        if self.scheme == "unix":
-            return quote(self.host)
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return ", ".join(self.locations)
 
     def to_url(self, scheme: str, password: str | None, query: Mapping[str, str]) -> str:
         user = quote(self.username or "", safe="")
@@ -83,25 +112,45 @@ class Address:
         path, query = (
             ("", {"db": str(self.db), **query}) if self.scheme == "unix" else (f"/{self.db}", query)
         )
-        url = f"{scheme}://{credentials}{'@' * bool(credentials)}{self.location}{path}"
-        return f"{url}?{urlencode(query, safe='/*')}" if query else url
+        start = f"{scheme}://{credentials}{'@' * bool(credentials)}"
+        end = f"{path}?{urlencode(query, safe='/*')}" if query else path
+        return ";".join(start + location + end for location in self.locations)
 
-    def endpoint(self, arguments: Mapping[str, Any]) -> Endpoint:
+    def endpoint(
+        self, arguments: Mapping[str, Any], sentinel: SentinelOptions | None = None
+    ) -> Endpoint:
         """`arguments` are redis-py's. Any `ssl_` one turns TLS on, as `broker_use_ssl` does."""
         given = {"db": self.db, **arguments}
         if "credential_provider" not in given:
             given.update(username=self.username, password=self.password)
+        connection_class: type[Any] = redis.Connection
         if self.scheme == "unix":
+            connection_class = redis.UnixDomainSocketConnection
             given = {key: value for key, value in given.items() if key not in _TCP_ONLY}
             given["path"] = self.host
         else:
             given.update(host=self.host, port=self.port)
-        uses_tls = self.scheme == "redis" and any(key.startswith("ssl_") for key in given)
-        endpoint = Endpoint(
-            self.location, _CONNECTION_CLASSES["rediss" if uses_tls else self.scheme], given
-        )
-        try:
-            endpoint.new_connection()
-        except (TypeError, redis.RedisError) as error:
-            values.refuse("A connection option", str(error), "one that redis-py accepts")
-        return endpoint
+            if self.scheme == "rediss" or any(key.startswith("ssl_") for key in given):
+                connection_class = redis.SSLConnection
+
+        common = (self.location, connection_class, given)
+        if self.scheme == "sentinel":
+            group = SentinelEndpoint(*common, self.places, sentinel or SentinelOptions())
+            _check_arguments("An option in sentinel_kwargs", group.guide_at(self.places[0]))
+            return _check_arguments("A connection option", group)
+        if self.scheme == "cluster":
+            if self.db:
+                raise ConfigurationError(
+                    "A Cluster has only database 0. End the broker URL with /0, and keep apps "
+                    "apart with global_keyprefix."
+                )
+            return _check_arguments("A connection option", ClusterEndpoint(*common, self.places))
+        return _check_arguments("A connection option", Endpoint(*common))
+
+
+def _check_arguments(name: str, endpoint: Endpoint) -> Endpoint:
+    try:
+        endpoint.new_connection()
+    except (TypeError, redis.RedisError) as error:
+        values.refuse(name, str(error), "one that redis-py accepts")
+    return endpoint

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import re
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from celery_watermarks.errors import QueueSaturated
-from celery_watermarks.records import Outgoing
+from celery_watermarks.errors import QueueSaturated, SendUnconfirmed
+from celery_watermarks.records import Admission, Outgoing, Producer
 from celery_watermarks.store.catalog import Catalog
+from celery_watermarks.store.confirming import Confirmation, Copies
 from celery_watermarks.store.scripts import script
 from celery_watermarks.store.server import OutOfMemory, command, evaluate
 from celery_watermarks.store.session import Session, join_message
 
+logger = logging.getLogger("celery_watermarks")
+
 # The most that one script stores, so that none holds Redis up for long.
 PART_MESSAGES = 2_000
 PART_BYTES = 16_000_000
+
+_LONGEST_NODE_NAME = 100
 
 SOONEST_RETRY = 1.0
 LATEST_RETRY = 60.0
@@ -36,6 +41,9 @@ def _by_queue(messages: Sequence[Outgoing]) -> dict[str, list[Outgoing]]:
 
 def _parts(messages: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
     """The first part has a message of each queue that can refuse, so that it judges them all."""
+    if len(messages) <= PART_MESSAGES and sum(len(m.envelope) for m in messages) <= PART_BYTES:
+        yield list(messages)
+        return
     leaders: dict[str, Outgoing] = {}
     for message in messages:
         if not message.admission.exempt:
@@ -52,11 +60,24 @@ def _parts(messages: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
     yield part
 
 
+def _judged_with_first(parts: list[list[Outgoing]]) -> list[Outgoing]:
+    return [message for part in parts[1:] for message in part if not message.admission.exempt]
+
+
 class Publishing:
-    def __init__(self, session: Session, catalog: Catalog, idempotency_seconds: float) -> None:
+    def __init__(
+        self,
+        session: Session,
+        catalog: Catalog,
+        idempotency_seconds: float,
+        producer: Producer,
+    ) -> None:
         self._session = session
         self._catalog = catalog
         self._idempotency_ms = int(idempotency_seconds * 1000)
+        node = producer.node.encode(errors="replace")[:_LONGEST_NODE_NAME]
+        self._producer = (node, int(producer.tau_seconds * 1000))
+        self._is_sharded = session.server.endpoint.is_sharded
 
     def publish(
         self,
@@ -69,26 +90,64 @@ class Publishing:
     ) -> list[str]:
         """Store all the messages or none. Returns the first task's id for each duplicate.
 
-        A send too large for one script is judged whole, then stored in parts. The options are
-        the flags of `lua/publish.lua`.
+        A send too large for one script, or spread over a Cluster's slots, is judged whole and
+        then stored in parts. The options are the flags of `lua/publish.lua`.
         """
         flags = "g" * group + "w" * will_wait + "a" * admitted + "r" * relayed
+        copies = self._session.copies
+        if copies and not all(message.transient_seconds for message in messages):
+            return self._publish_confirmed(messages, flags, copies)
         if len(messages) == 1:
-            return self._publish_part(messages, flags, ())
-        first, *others = (
-            [messages]
-            if len(messages) <= PART_MESSAGES
-            and sum(len(message.envelope) for message in messages) <= PART_BYTES
-            else _parts(messages)
-        )
-        later = [message for part in others for message in part if not message.admission.exempt]
-        duplicates = self._publish_part(first, flags, later)
-        for part in others:
-            duplicates += self._publish_part(part, flags + "a", ())
+            return self._publish_part(messages, flags, (), None)
+        return self._publish_across(messages, flags, None)
+
+    def _publish_confirmed(
+        self, messages: Sequence[Outgoing], flags: str, copies: Copies
+    ) -> list[str]:
+        confirmation = Confirmation(self._session.server, copies)
+        duplicates = self._publish_across(messages, flags, confirmation)
+        try:
+            confirmation.check(messages[0].queue)
+        except SendUnconfirmed as doubt:
+            if "r" in flags or any(m.admission is not Admission.CONTINUATION for m in messages):
+                raise
+            # Celery would answer an error by failing a task that has succeeded.
+            logger.warning("%s", doubt)
+        return duplicates
+
+    def _publish_across(
+        self, messages: Sequence[Outgoing], flags: str, confirmation: Confirmation | None
+    ) -> list[str]:
+        """On a Cluster a script reaches one queue. The first is judged as it is stored."""
+        first, *others = _by_queue(messages).values() if self._is_sharded else [messages]
+        for share in others:
+            if "a" not in flags and not all(message.admission.exempt for message in share):
+                parts = list(_parts(share))
+                self._publish_part(parts[0], flags + "j", _judged_with_first(parts), None)
+        duplicates = self._publish_together(first, flags, confirmation)
+        for share in others:
+            try:
+                # Not yet as admitted, so that `drop-head` and `enforce=False` have their effect.
+                duplicates += self._publish_together(share, flags + "w", confirmation)
+            except QueueSaturated:
+                duplicates += self._publish_together(share, flags + "a", confirmation)
+        return duplicates
+
+    def _publish_together(
+        self, messages: Sequence[Outgoing], flags: str, confirmation: Confirmation | None
+    ) -> list[str]:
+        parts = list(_parts(messages))
+        duplicates = self._publish_part(parts[0], flags, _judged_with_first(parts), confirmation)
+        for part in parts[1:]:
+            duplicates += self._publish_part(part, flags + "a", (), confirmation)
         return duplicates
 
     def _publish_part(
-        self, messages: Sequence[Outgoing], flags: str, later: Sequence[Outgoing]
+        self,
+        messages: Sequence[Outgoing],
+        flags: str,
+        later: Sequence[Outgoing],
+        confirmation: Confirmation | None,
     ) -> list[str]:
         session, queues, later_by_queue = self._session, _by_queue(messages), _by_queue(later)
         new_work = "r" in flags or (
@@ -106,13 +165,17 @@ class Publishing:
                 stored = join_message(message.task_id, message.envelope)
                 arguments += (message.id, message.admission.value, message.lane, message.due_ms)
                 arguments += (message.idempotency_key, stored)
+        arguments += self._producer
         if any(message.idempotency_key for message in messages):
-            keys += session.keys.idempotency
+            # Keys in a slot of their own could not be used up in the same step as the store.
+            own = session.keys.of_queue(messages[0].queue, ("key_tasks", "key_expiry"))
+            keys += own if self._is_sharded else session.keys.idempotency
 
         names = list(queues)
         while True:
+            call = evaluate(publish, keys, self._catalog.epoch, *arguments)
             try:
-                reply = session.server.run(evaluate(publish, keys, self._catalog.epoch, *arguments))
+                reply = session.server.run(confirmation.after(call) if confirmation else call)
             except OutOfMemory:
                 raise self._out_of_memory(names[0]) from None
             session.announce(reply[1], names)
@@ -127,8 +190,6 @@ class Publishing:
             self._catalog.register(names[reply[2] - 1])
 
     def _out_of_memory(self, queue: str) -> QueueSaturated:
-        depth, memory = self._session.server.run_all(
-            [command("HLEN", self._session.keys.part(queue, "messages")), command("INFO", "memory")]
-        )
-        limit = re.search(rb"^maxmemory:(\d+)", memory, re.MULTILINE)
-        return QueueSaturated(queue, depth, int(limit[1]) if limit else 0, "memory", LATEST_RETRY)
+        session = self._session
+        depth = session.server.run(command("HLEN", session.keys.part(queue, "messages")))
+        return QueueSaturated(queue, depth, session.maxmemory(queue), "memory", LATEST_RETRY)

@@ -1,11 +1,13 @@
-"""Sends commands to one Redis, and turns its errors into ours."""
+"""Sends commands to Redis, and turns its errors into ours."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import redis
 from redis import exceptions
@@ -13,13 +15,58 @@ from redis import exceptions
 from celery_watermarks.errors import StoreError, StoreUnavailable, UnsupportedStore
 from celery_watermarks.store.scripts import Script
 
-_OUTAGES = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.InvalidResponse)
+Words = tuple[Any, ...]
+RoundTrip = Callable[[list[Words]], list[Any]]
+
+_OUTAGES = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.InvalidResponse,
+    exceptions.ReadOnlyError,
+    exceptions.ClusterDownError,
+    exceptions.MasterDownError,
+    exceptions.TryAgainError,
+)
 _PASSING_REPLIES = ("BUSY ", "MISCONF", "NOREPLICAS")
-_PASSING_ERRORS = (exceptions.ReadOnlyError, exceptions.MasterDownError)
 
 
 class OutOfMemory(StoreError):
     """Redis is at `maxmemory`."""
+
+
+def is_outage(error: object) -> bool:
+    """Whether trying again later, or on another node, may mend it."""
+    return isinstance(error, _OUTAGES) or (
+        isinstance(error, exceptions.ResponseError) and str(error).startswith(_PASSING_REPLIES)
+    )
+
+
+class Call(NamedTuple):
+    """A command, and the script to load if Redis does not have it."""
+
+    words: Words
+    script: Script | None = None
+    near: bytes | None = None
+    """For a command without keys: a key of the master that must run it."""
+    then: Callable[[Any, RoundTrip], None] | None = None
+    """Is given the reply, and a way to send more on the same connection."""
+
+
+def command(*words: Any) -> Call:
+    return Call(words)
+
+
+def evaluate(script: Script, keys: Sequence[Any], *arguments: Any) -> Call:
+    return Call(("EVALSHA", script.sha, len(keys), *keys, *arguments), script)
+
+
+class Route(Protocol):
+    """The way to the master, or to the right one of several. It raises redis-py's errors."""
+
+    def exchange(self, calls: Sequence[Call]) -> list[Any]:
+        """A reply for each call. An error that Redis answered is returned, not raised."""
+
+    def masters(self) -> Sequence[Node]: ...
 
 
 @dataclass(frozen=True)
@@ -31,35 +78,49 @@ class Endpoint:
     connection_class: type[Any]
     arguments: Mapping[str, Any] = field(repr=False)
 
+    is_sharded = False
+
     @property
     def db(self) -> int:
         return int(self.arguments.get("db", 0))
 
     def new_connection(self) -> Any:
-        # redis-py's own retries stay off: `Server` decides what is repeated.
+        # redis-py's own retries stay off: `Node` decides what is repeated.
         return self.connection_class(**self.arguments, protocol=2)
+
+    def connect(self) -> Any:
+        """An open connection to a node that hears every PUBLISH."""
+        connection = self.new_connection()
+        connection.connect()
+        return connection
+
+    def new_route(self) -> Route:
+        return Node(self)
 
     def unavailable(self, cause: object) -> StoreUnavailable:
         return StoreUnavailable(f"Redis at {self.label} is unavailable: {cause}")
 
+    def translate(self, error: redis.RedisError) -> Exception:
+        if is_outage(error):
+            return self.unavailable(error)
+        where, said = f"Redis at {self.label}", str(error)
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return OutOfMemory(f"{where} is at maxmemory. Free some memory, or raise maxmemory.")
+        if "unexpected symbol near '#'" in said:
+            return UnsupportedStore(f"{where} is too old. Upgrade to Redis 7 or later, or Valkey.")
+        if isinstance(error, exceptions.AskError | exceptions.ClusterCrossSlotError) or (
+            "cluster mode" in said
+        ):
+            return UnsupportedStore(f"{where} is a Cluster. Use a watermarks+cluster:// URL.")
+        if said.startswith("unknown command 'HGET'"):
+            return UnsupportedStore(f"{where} is a Sentinel. Use a watermarks+sentinel:// URL.")
+        if isinstance(error, exceptions.NoPermissionError) or "ACL failure" in said:
+            said += " Give the user the ACL rules in docs/redis.md."
+        return StoreError(f"{where} answered: {said}")
 
-class Call(NamedTuple):
-    """A command, and the script to load if Redis does not have it."""
 
-    words: tuple[Any, ...]
-    script: Script | None = None
-
-
-def command(*words: Any) -> Call:
-    return Call(words)
-
-
-def evaluate(script: Script, keys: Sequence[Any], *arguments: Any) -> Call:
-    return Call(("EVALSHA", script.sha, len(keys), *keys, *arguments), script)
-
-
-class Server:
-    """Keeps its idle connections for the life of the process, whatever Kombu opens and closes.
+class Node:
+    """One Redis process. Its idle connections last, whatever Kombu opens and closes.
 
     It takes no lock, so that threads, greenlets and forked children can all share it.
     """
@@ -68,36 +129,28 @@ class Server:
         self.endpoint = endpoint
         self._idle: list[Any] = []
 
-    def run(self, call: Call) -> Any:
-        return self.run_all([call])[0]
+    def masters(self) -> Sequence[Node]:
+        return [self]
 
-    def run_all(self, calls: Sequence[Call]) -> list[Any]:
-        """Run calls in one round trip. Every call that the store makes is safe to repeat."""
-        if not calls:
-            return []
+    def exchange(self, calls: Sequence[Call], *, asking: bool = False) -> list[Any]:
+        """`asking` is for a Cluster node that is taking over the calls' slot."""
         connection, reused = self._take_connection()
+        send = _round_trip_asking if asking else _round_trip
         try:
             try:
-                replies = self._exchange(connection, calls)
+                return self._exchange(send, connection, calls)
             except exceptions.ConnectionError:
                 if not reused:
                     raise
                 # A restart or an idle timeout closes connections without a word.
                 connection.disconnect()
-                replies = self._exchange(connection, calls)
-            for reply in replies:
-                if isinstance(reply, exceptions.ResponseError):
-                    raise reply
-        except BaseException as error:
-            # Anything but a refusal may leave a reply unread, or point at a demoted master.
-            if not isinstance(error, exceptions.OutOfMemoryError):
-                connection.disconnect()
-            if isinstance(error, redis.RedisError):
-                raise self._translate(error) from error
+                return self._exchange(send, connection, calls)
+        except BaseException:
+            # It may have a reply unread. And if it is half-open, so are the others.
+            self._disconnect_all(connection)
             raise
         finally:
             self._idle.append(connection)
-        return replies
 
     def _take_connection(self) -> tuple[Any, bool]:
         while True:
@@ -108,33 +161,75 @@ class Server:
             if connection.pid == os.getpid():
                 return connection, True
 
-    def _exchange(self, connection: Any, calls: Sequence[Call]) -> list[Any]:
-        replies = self._round_trip(connection, [call.words for call in calls])
-        for index, (words, script) in enumerate(calls):
+    def _exchange(
+        self, send: Callable[..., list[Any]], connection: Any, calls: Sequence[Call]
+    ) -> list[Any]:
+        replies = send(connection, [call.words for call in calls])
+        demoted = False
+        for index, (words, script, _, then) in enumerate(calls):
             if script and isinstance(replies[index], exceptions.NoScriptError):
-                (replies[index],) = self._round_trip(
-                    connection, [("EVAL", script.source, *words[2:])]
-                )
+                (replies[index],) = send(connection, [("EVAL", script.source, *words[2:])])
+            if isinstance(replies[index], exceptions.ResponseError):
+                demoted |= isinstance(replies[index], exceptions.ReadOnlyError)
+            elif then:
+                then(replies[index], partial(_round_trip, connection))
+        if demoted:
+            # A managed service has pointed the host's name at the new master.
+            self._disconnect_all(connection)
         return replies
 
-    @staticmethod
-    def _round_trip(connection: Any, commands: list[tuple[Any, ...]]) -> list[Any]:
-        connection.send_packed_command(connection.pack_commands(commands))
-        replies = []
-        for _ in commands:
-            try:
-                replies.append(connection.read_response())
-            except exceptions.ResponseError as error:
-                replies.append(error)
-        return replies
+    def _disconnect_all(self, in_use: Any) -> None:
+        in_use.disconnect()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().disconnect()
 
-    def _translate(self, error: redis.RedisError) -> Exception:
-        said = str(error)
-        if isinstance(error, _OUTAGES + _PASSING_ERRORS) or said.startswith(_PASSING_REPLIES):
-            return self.endpoint.unavailable(error)
-        where = f"Redis at {self.endpoint.label}"
-        if isinstance(error, exceptions.OutOfMemoryError):
-            return OutOfMemory(f"{where} is at maxmemory. Free some memory, or raise maxmemory.")
-        if "unexpected symbol near '#'" in said:
-            return UnsupportedStore(f"{where} is too old. Upgrade to Redis 7 or later, or Valkey.")
-        return StoreError(f"{where} answered: {said}")
+
+def _round_trip(connection: Any, commands: list[Words]) -> list[Any]:
+    connection.send_packed_command(connection.pack_commands(commands))
+    replies = []
+    for _ in commands:
+        try:
+            replies.append(connection.read_response())
+        except exceptions.ResponseError as error:
+            replies.append(error)
+    return replies
+
+
+def _round_trip_asking(connection: Any, commands: list[Words]) -> list[Any]:
+    return _round_trip(connection, [one for words in commands for one in (("ASKING",), words)])[
+        1::2
+    ]
+
+
+class Server:
+    """What the store calls, be it one Redis, a Sentinel group or a Cluster."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._route = endpoint.new_route()
+
+    def run(self, call: Call) -> Any:
+        return self._run(self._route, [call])[0]
+
+    def run_all(self, calls: Sequence[Call]) -> list[Any]:
+        """Run calls in one round trip to each master. Every call must be safe to repeat."""
+        return self._run(self._route, calls) if calls else []
+
+    def run_on_each(self, call: Call) -> dict[str, Any]:
+        """Each master's reply to a command without keys, by its address."""
+        try:
+            masters = self._route.masters()
+        except redis.RedisError as error:
+            raise self.endpoint.translate(error) from error
+        return {master.endpoint.label: self._run(master, [call])[0] for master in masters}
+
+    def _run(self, route: Route, calls: Sequence[Call]) -> list[Any]:
+        try:
+            replies = route.exchange(calls)
+            for reply in replies:
+                if isinstance(reply, exceptions.ResponseError):
+                    raise reply
+        except redis.RedisError as error:
+            raise self.endpoint.translate(error) from error
+        return replies

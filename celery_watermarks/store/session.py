@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from celery_watermarks.records import QueueEvent
+from celery_watermarks.store.confirming import Confirmation, Copies
 from celery_watermarks.store.keys import Keys
 from celery_watermarks.store.scripts import Flags, script
 from celery_watermarks.store.server import Call, Server, command, evaluate
@@ -21,6 +23,7 @@ class Session:
     server: Server
     keys: Keys
     listener: Callable[[QueueEvent], None]
+    copies: Copies | None = None
 
     def call(self, name: str, queue: str, *arguments: Any, flags: Flags = "allow-oom") -> Call:
         """A call of a script that works on one queue."""
@@ -33,6 +36,21 @@ class Session:
         for (queue, _), reply in zip(calls, replies, strict=True):
             self.announce(reply[1], [queue])
         return replies
+
+    def run_confirmed(self, queue: str, call: Call) -> Any:
+        """Run a send. If its outcome is `stored`, wait for the copies that the user wants."""
+        if not self.copies:
+            return self.run_all([(queue, call)])[0]
+        confirmation = Confirmation(self.server, self.copies)
+        (reply,) = self.run_all([(queue, confirmation.after(call))])
+        confirmation.check(queue)
+        return reply
+
+    def maxmemory(self, queue: str) -> int:
+        """Of the master that holds this queue."""
+        call = command("INFO", "memory")._replace(near=self.keys.part(queue, "meta"))
+        limit = re.search(rb"^maxmemory:(\d+)", self.server.run(call), re.MULTILINE)
+        return int(limit[1]) if limit else 0
 
     def announce(self, events: list[Any], queues: Sequence[str]) -> None:
         for kind, position, amount, mark, detail in events:

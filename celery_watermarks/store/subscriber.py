@@ -26,13 +26,14 @@ class Subscriber:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._connection = endpoint.new_connection()
+        try:
+            self._connection = endpoint.connect()
+        except redis.RedisError as error:
+            raise endpoint.translate(error) from error
         self._early: list[Push] = []
         self._pinged = False
         self.check_at = time.monotonic() + PING_SECONDS
         self.closed = False
-        with self._failing_for_good():
-            self._connection.connect()
         self._fileno: int = self._connection._sock.fileno()
 
     def fileno(self) -> int:
@@ -88,4 +89,4 @@ class Subscriber:
             yield
         except redis.RedisError as error:
             self.close()
-            raise self._endpoint.unavailable(error) from error
+            raise self._endpoint.translate(error) from error

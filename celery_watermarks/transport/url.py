@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from celery_watermarks.scheme import SCHEME
-from celery_watermarks.store.address import DEFAULT_PORT, Address
+from celery_watermarks.store.address import DEFAULT_PORT, GROUP_SCHEMES, Address
 
 MASK = "**"
 
@@ -33,6 +33,11 @@ def address_of(connection: Any) -> Address:
     hostname = connection.hostname or "localhost"
     if "://" in hostname:
         address = parse_url(hostname)
+        if address.scheme in GROUP_SCHEMES and connection.alt:
+            # These are one broker. Kombu would take them for several, and on reaching one that
+            # is written `sentinel://` it would change to the stock transport.
+            address = parse_url(";".join([hostname, *connection.alt[1:]]))
+            connection.alt, connection.cycle = [], None
     else:
         # Kombu has split the URL itself, as it does when it fails over to an alternate.
         scheme = connection.transport_cls if isinstance(connection.transport_cls, str) else ""

@@ -1,0 +1,177 @@
+"""Finds the master for each call, and follows it through a failover or a resharding.
+
+A Sentinel group is treated as a Cluster whose one master has every slot.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import redis
+from redis import exceptions
+from redis.crc import key_slot
+
+from celery_watermarks.store.server import Call, Endpoint, Node, Route, is_outage
+
+Place = tuple[str, int]
+
+_SHORTEST_PAUSE = 0.005
+_LONGEST_PAUSE = 0.2
+_SECONDS_AFTER_A_FAILED_LOOK = 30.0
+_REFUSED_CREDENTIALS = (exceptions.AuthenticationError,)
+
+
+class Shard(NamedTuple):
+    slots: range
+    master: Place
+
+
+def show(place: Place) -> str:
+    host, port = place
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@dataclass(frozen=True)
+class GroupEndpoint(Endpoint):
+    """Several servers, of which the guides can say who is master."""
+
+    guides: list[Place] = field(compare=False)
+    """In the order to ask them. Copies of this endpoint share what they learn here."""
+
+    trusted_seconds = math.inf
+    """How long an answer stands if nothing fails."""
+
+    def at(self, place: Place) -> Endpoint:
+        arguments = {**self.arguments, "host": place[0], "port": place[1]}
+        return Endpoint(show(place), self.connection_class, arguments)
+
+    def guide_at(self, place: Place) -> Endpoint:
+        return self.at(place)
+
+    def ask(self, guide: Node) -> list[Shard]:
+        """Raises one of redis-py's outages if this guide does not know."""
+        raise NotImplementedError
+
+    def new_route(self) -> Route:
+        return Router(self)
+
+
+def _slot_of(call: Call) -> int:
+    """A command without keys goes to any master, and a wrong guess is corrected by MOVED."""
+    at = 3 if call.script else 1
+    key = call.near or (call.words[at] if at < len(call.words) else b"")
+    return key_slot(key if isinstance(key, bytes) else str(key).encode())
+
+
+class Router:
+    """Like `Node` it takes no lock: a race at worst costs a redirection or a second look."""
+
+    def __init__(self, endpoint: GroupEndpoint) -> None:
+        self._endpoint = endpoint
+        self._nodes: dict[Place, Node] = {}
+        self._guides: dict[Place, Node] = {}
+        self._shards: list[Shard] = []
+        self._owners: dict[int, Place] = {}
+        self._look_at = 0.0
+
+    def masters(self) -> Sequence[Node]:
+        return [self._node(place) for place in sorted({shard.master for shard in self._look()})]
+
+    def exchange(self, calls: Sequence[Call]) -> list[Any]:
+        """Waits up to `socket_timeout` for a failover, as long as some guide answers."""
+        deadline = time.monotonic() + self._endpoint.arguments["socket_timeout"]
+        slots = [_slot_of(call) if self._endpoint.is_sharded else 0 for call in calls]
+        replies: list[Any] = [None] * len(calls)
+        pending, pause = list(range(len(calls))), _SHORTEST_PAUSE
+        while True:
+            shards = self._current_shards()
+            by_master: dict[Place | None, list[int]] = {}
+            for index in pending:
+                by_master.setdefault(self._owner(slots[index], shards), []).append(index)
+            for master, indexes in by_master.items():
+                answers = self._send(master, [calls[index] for index in indexes])
+                for index, answer in zip(indexes, answers, strict=True):
+                    replies[index] = self._follow(calls[index], answer)
+            pending = [index for index in pending if is_outage(replies[index])]
+            if not pending:
+                return replies
+            self._shards = []
+            if time.monotonic() + pause >= deadline:
+                raise replies[pending[0]]
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _send(self, master: Place | None, calls: list[Call], *, asking: bool = False) -> list[Any]:
+        if master is None:
+            return [exceptions.ClusterDownError("No master serves the slot.")] * len(calls)
+        try:
+            return self._node(master).exchange(calls, asking=asking)
+        except redis.RedisError as error:
+            if isinstance(error, _REFUSED_CREDENTIALS) or not is_outage(error):
+                raise
+            self._ask_last(master)
+            return [error] * len(calls)
+
+    def _follow(self, call: Call, reply: Any) -> Any:
+        if not isinstance(reply, exceptions.AskError):
+            return reply
+        # redis-py's MovedError is an AskError. A node that cannot name its peer sends no host.
+        place, moved = (reply.host, reply.port), isinstance(reply, exceptions.MovedError)
+        if reply.host not in ("", "?"):
+            if moved:
+                self._owners[reply.slot_id] = place
+            (reply,) = self._send(place, [call], asking=not moved)
+        if isinstance(reply, exceptions.AskError):
+            return exceptions.TryAgainError("The slot is moving to another master.")
+        return reply
+
+    def _owner(self, slot: int, shards: list[Shard]) -> Place | None:
+        if owner := self._owners.get(slot):
+            return owner
+        for shard in shards:
+            if slot in shard.slots:
+                self._owners[slot] = shard.master
+                return shard.master
+        return None
+
+    def _node(self, place: Place) -> Node:
+        node = self._nodes.get(place)
+        return node or self._nodes.setdefault(place, Node(self._endpoint.at(place)))
+
+    def _current_shards(self) -> list[Shard]:
+        shards = self._shards
+        if shards and time.monotonic() < self._look_at:
+            return shards
+        try:
+            return self._look()
+        except redis.RedisError:
+            if not shards:
+                raise
+            # The master still answers, and that is enough to go on with.
+            self._look_at = time.monotonic() + _SECONDS_AFTER_A_FAILED_LOOK
+            return shards
+
+    def _look(self) -> list[Shard]:
+        failures: list[str] = []
+        for place in dict.fromkeys(list(self._endpoint.guides)):
+            guide = self._guides.get(place) or Node(self._endpoint.guide_at(place))
+            try:
+                shards = self._endpoint.ask(self._guides.setdefault(place, guide))
+            except redis.RedisError as error:
+                if not is_outage(error):
+                    raise
+                self._ask_last(place)
+                failures.append(f"{show(place)}: {error}")
+            else:
+                self._shards, self._owners = shards, {}
+                self._look_at = time.monotonic() + self._endpoint.trusted_seconds
+                return shards
+        raise exceptions.ConnectionError(" ".join(failures))
+
+    def _ask_last(self, place: Place) -> None:
+        guides = self._endpoint.guides
+        guides[:] = sorted(guides, key=place.__eq__)
