@@ -9,8 +9,9 @@ import redis
 from redis import exceptions
 
 from celery_watermarks.errors import UnsupportedStore
+from celery_watermarks.store.node import Node
 from celery_watermarks.store.routing import GroupEndpoint, Place, Shard
-from celery_watermarks.store.server import Node, command, is_outage
+from celery_watermarks.store.server import command, is_outage
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from functools import cache
 from typing import Any
 
 from celery_watermarks.errors import SendUnconfirmed, UnsupportedStore
-from celery_watermarks.store.server import Call, RoundTrip, Server, Words, command
+from celery_watermarks.store.node import RoundTrip, Words
+from celery_watermarks.store.server import Call, Server, command
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ import redis
 from redis import exceptions
 from redis.crc import key_slot
 
-from celery_watermarks.store.server import Call, Endpoint, Node, Route, is_outage
+from celery_watermarks.store.node import Node
+from celery_watermarks.store.server import Call, Endpoint, Route, is_outage
 
 Place = tuple[str, int]
 

@@ -11,8 +11,9 @@ from redis import exceptions
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from celery_watermarks.errors import ConfigurationError, UnsupportedStore
+from celery_watermarks.store.node import Node
 from celery_watermarks.store.routing import GroupEndpoint, Place, Shard, show
-from celery_watermarks.store.server import Endpoint, Node, command
+from celery_watermarks.store.server import Endpoint, command
 from celery_watermarks.store.session import pairs
 
 # Sentinels are asked in the middle of a send, and there are others to ask.

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import redis
 from redis import exceptions
 
 from celery_watermarks.errors import StoreError, StoreUnavailable, UnsupportedStore
+from celery_watermarks.store.node import Call as Call
+from celery_watermarks.store.node import Node
 from celery_watermarks.store.scripts import Script
 
-Words = tuple[Any, ...]
-RoundTrip = Callable[[list[Words]], list[Any]]
+logger = logging.getLogger("celery_watermarks")
 
 _OUTAGES = (
     exceptions.ConnectionError,
@@ -28,6 +30,9 @@ _OUTAGES = (
     exceptions.TryAgainError,
 )
 _PASSING_REPLIES = ("BUSY ", "MISCONF", "NOREPLICAS")
+_RETRY_SECONDS = 0.25
+
+_give_up_at: ContextVar[float] = ContextVar("give_up_at", default=0.0)
 
 
 class OutOfMemory(StoreError):
@@ -41,15 +46,14 @@ def is_outage(error: object) -> bool:
     )
 
 
-class Call(NamedTuple):
-    """A command, and the script to load if Redis does not have it."""
-
-    words: Words
-    script: Script | None = None
-    near: bytes | None = None
-    """For a command without keys: a key of the master that must run it."""
-    then: Callable[[Any, RoundTrip], None] | None = None
-    """Is given the reply, and a way to send more on the same connection."""
+@contextmanager
+def outlasting_outages(seconds: float) -> Iterator[None]:
+    """Within this block a call waits for Redis to come back, instead of raising."""
+    token = _give_up_at.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _give_up_at.reset(token)
 
 
 def command(*words: Any) -> Call:
@@ -119,89 +123,6 @@ class Endpoint:
         return StoreError(f"{where} answered: {said}")
 
 
-class Node:
-    """One Redis process. Its idle connections last, whatever Kombu opens and closes.
-
-    It takes no lock, so that threads, greenlets and forked children can all share it.
-    """
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
-        self._idle: list[Any] = []
-
-    def masters(self) -> Sequence[Node]:
-        return [self]
-
-    def exchange(self, calls: Sequence[Call], *, asking: bool = False) -> list[Any]:
-        """`asking` is for a Cluster node that is taking over the calls' slot."""
-        connection, reused = self._take_connection()
-        send = _round_trip_asking if asking else _round_trip
-        try:
-            try:
-                return self._exchange(send, connection, calls)
-            except exceptions.ConnectionError:
-                if not reused:
-                    raise
-                # A restart or an idle timeout closes connections without a word.
-                connection.disconnect()
-                return self._exchange(send, connection, calls)
-        except BaseException:
-            # It may have a reply unread. And if it is half-open, so are the others.
-            self._disconnect_all(connection)
-            raise
-        finally:
-            self._idle.append(connection)
-
-    def _take_connection(self) -> tuple[Any, bool]:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return self.endpoint.new_connection(), False
-            if connection.pid == os.getpid():
-                return connection, True
-
-    def _exchange(
-        self, send: Callable[..., list[Any]], connection: Any, calls: Sequence[Call]
-    ) -> list[Any]:
-        replies = send(connection, [call.words for call in calls])
-        demoted = False
-        for index, (words, script, _, then) in enumerate(calls):
-            if script and isinstance(replies[index], exceptions.NoScriptError):
-                (replies[index],) = send(connection, [("EVAL", script.source, *words[2:])])
-            if isinstance(replies[index], exceptions.ResponseError):
-                demoted |= isinstance(replies[index], exceptions.ReadOnlyError)
-            elif then:
-                then(replies[index], partial(_round_trip, connection))
-        if demoted:
-            # A managed service has pointed the host's name at the new master.
-            self._disconnect_all(connection)
-        return replies
-
-    def _disconnect_all(self, in_use: Any) -> None:
-        in_use.disconnect()
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().disconnect()
-
-
-def _round_trip(connection: Any, commands: list[Words]) -> list[Any]:
-    connection.send_packed_command(connection.pack_commands(commands))
-    replies = []
-    for _ in commands:
-        try:
-            replies.append(connection.read_response())
-        except exceptions.ResponseError as error:
-            replies.append(error)
-    return replies
-
-
-def _round_trip_asking(connection: Any, commands: list[Words]) -> list[Any]:
-    return _round_trip(connection, [one for words in commands for one in (("ASKING",), words)])[
-        1::2
-    ]
-
-
 class Server:
     """What the store calls, be it one Redis, a Sentinel group or a Cluster."""
 
@@ -225,11 +146,18 @@ class Server:
         return {master.endpoint.label: self._run(master, [call])[0] for master in masters}
 
     def _run(self, route: Route, calls: Sequence[Call]) -> list[Any]:
-        try:
-            replies = route.exchange(calls)
-            for reply in replies:
-                if isinstance(reply, exceptions.ResponseError):
-                    raise reply
-        except redis.RedisError as error:
-            raise self.endpoint.translate(error) from error
-        return replies
+        waiting = False
+        while True:
+            try:
+                replies = route.exchange(calls)
+                for reply in replies:
+                    if isinstance(reply, exceptions.ResponseError):
+                        raise reply
+                return replies
+            except redis.RedisError as error:
+                if not is_outage(error) or time.monotonic() >= _give_up_at.get():
+                    raise self.endpoint.translate(error) from error
+                if not waiting:
+                    logger.warning("%s Waiting for it.", self.endpoint.unavailable(error))
+            waiting = True
+            time.sleep(_RETRY_SECONDS)

@@ -1,0 +1,53 @@
+"""Keeps a task's work from being lost when a cold shutdown or an outage interrupts it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from celery import Celery
+from celery._state import get_current_worker_task
+from celery.exceptions import WorkerTerminate
+from celery.platforms import EX_FAILURE
+
+from celery_watermarks import apps, senders
+from celery_watermarks.records import Admission
+from celery_watermarks.store.server import outlasting_outages
+from celery_watermarks.transport.message import Message
+
+_LONGEST_OUTAGE_SECONDS = 60 * 60.0
+
+
+def waiting_for_redis(app: Celery) -> AbstractContextManager[None]:
+    """Around a send. If a continuation's raised, Celery would drop the rest of the workflow."""
+    continues = get_current_worker_task() and senders.current().admission is Admission.CONTINUATION
+    # With alternate brokers it is better to let Kombu go on to the next.
+    if continues and apps.uses_watermarks(app) and not _has_alternates(app.pool.connection):
+        return outlasting_outages(_LONGEST_OUTAGE_SECONDS)
+    return nullcontext()
+
+
+def _has_alternates(connection: Any) -> bool:
+    # Making the transport folds a list of Sentinels, or of a Cluster's nodes, into one address.
+    return bool(connection.transport and connection.alt)
+
+
+def cancel(
+    original: Callable[..., Any], request: Any, pool: Any, /, *args: Any, **kwargs: Any
+) -> None:
+    """The solo pool cannot end a task, and its complaint would become that task's failure."""
+    try:
+        original(request, pool, *args, **kwargs)
+    except NotImplementedError:
+        if isinstance(request.message, Message) and type(pool).__module__.endswith(".solo"):
+            raise WorkerTerminate(EX_FAILURE) from None
+        raise
+
+
+def acknowledge(original: Callable[..., Any], request: Any) -> None:
+    """The gevent pool reports a task that it has killed as a success."""
+    if request._already_cancelled and isinstance(request.message, Message):
+        request.reject(requeue=True)
+    else:
+        original(request)
