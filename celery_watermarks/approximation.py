@@ -10,6 +10,7 @@ from celery import Celery
 
 from celery_watermarks import gauges, senders
 from celery_watermarks.errors import QueueSaturated
+from celery_watermarks.outbox import storage
 from celery_watermarks.records import CONTROL_LANE, Admission
 from celery_watermarks.transport import sending
 
@@ -20,7 +21,8 @@ def admit(app: Celery, queue: str, options: Mapping[str, Any]) -> None:
     is_control = sending.lane_of(options) == CONTROL_LANE
     if is_control or sender.admission.exempt or (sender.all_or_none and sender.has_sent):
         return
-    deadline = time.monotonic() + sending.patience_of(options)
+    spills = options.get("on_saturated") == "spill" and storage.is_present()
+    deadline = time.monotonic() + (0 if spills else sending.patience_of(options))
     while True:
         depth, limits, _ = gauges.estimate(app, queue)
         in_body = sender.admission is Admission.BODY

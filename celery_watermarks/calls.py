@@ -3,33 +3,100 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from celery import Celery
 
-from celery_watermarks import apps, senders
+from celery_watermarks import apps, canvas, senders, values
 from celery_watermarks.errors import ConfigurationError, DuplicateSend
+from celery_watermarks.outbox import capturing, once, spilling, storage
 from celery_watermarks.records import Admission
 from celery_watermarks.transport import sending
 
 _per_thread = threading.local()
 
 
-def send(app: Celery, send_task: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """`send_task` is Celery's own, with its positional arguments bound."""
+def send(app: Celery, send_task: partial[Any], options: dict[str, Any]) -> Any:
+    """`send_task` is Celery's own, with the app and its positional arguments bound."""
+    task = options.get("task_type") or _task_named(app, send_task, options)
+    wanted, using = take_outbox_options(options)
+    using = using or getattr(task, "using", None)
     if options.get("idempotency_key") is not None:
+        # A producer that does not have the task's code cannot know that it needs no header.
+        if task is None or getattr(task, "once", False) is True:
+            once.carry_key(options)
         _check_key(options)
-    if options.get("on_saturated") == "wait" and _would_use_the_pool(app, options):
+    if wanted or capturing.open_capture.get():
+        with capturing.captured(app, using) as capture:
+            return capture.send(app, send_task, options)
+    policy = options.get("on_saturated", getattr(task, "on_saturated", None))
+    if policy == "wait" and _would_use_the_pool(app, options):
         # A waiter that held one of the pool's few producers would keep other senders out.
         options["connection"] = _own_connection(app)
     try:
+        if policy == "spill":
+            return _send_or_spill(app, partial(send_task, **options), using)
         return send_task(**options)
     except DuplicateSend as duplicate:
         result = (options.get("result_cls") or app.AsyncResult)(duplicate.task_id)
         result.ignored = bool(options.get("ignore_result"))
         result.duplicate = True
         return result
+
+
+def send_workflow(
+    apply_async: Callable[..., Any], signature: Any, *args: Any, **options: Any
+) -> Any:
+    """`apply_async` is that of a chain, a group or a chord."""
+    wanted, using = take_outbox_options(options, signature.options)
+    if not wanted:
+        return apply_async(signature, *args, **options, **({"using": using} if using else {}))
+    if not signature.app.conf.task_always_eager:
+        with capturing.captured(signature.app, using):
+            return apply_async(signature, *args, **options)
+    frozen = signature.clone()
+    frozen.options.pop("outbox", None)
+    result = frozen.freeze()
+    action = partial(apply_async, frozen, *args, **options)
+    storage.needed_for("outbox=True").on_commit(action, using)
+    return result
+
+
+def take_outbox_options(
+    options: dict[str, Any], defaults: Mapping[str, Any] | None = None
+) -> tuple[bool, str | None]:
+    """Removes `outbox` and `using`, which must reach neither the broker nor a chord's body."""
+    wanted = options.pop("outbox", defaults.get("outbox") if defaults else None)
+    using = options.pop("using", defaults.get("using") if defaults else None)
+    return wanted is not None and values.flag("outbox", wanted), using
+
+
+def _task_named(app: Celery, send_task: partial[Any], options: dict[str, Any]) -> Any:
+    _, name, *_ = (*send_task.args, options.get("name"))
+    return app._tasks.get(name)
+
+
+def _send_or_spill(app: Celery, send_task: partial[Any], using: str | None) -> Any:
+    send = partial(send_task, on_saturated="raise")
+    if senders.current().admission.exempt:
+        return send()
+    storage.needed_for(spilling.OPTION)
+    if batch := sending.open_batch.get():
+        # The other kind is `feed`'s, which waits for room.
+        if isinstance(batch, spilling.SpillingBatch):
+            batch.allow_spill(app, using)
+        return send()
+    if not apps.uses_watermarks(app):
+        return send()
+    batch = spilling.SpillingBatch(Admission.ORDINARY)
+    batch.allow_spill(app, using)
+    with canvas.leaving_nothing_behind(app, batch):
+        with sending.collecting(batch):
+            result = send()
+        canvas.commit(app, batch)
+    return result
 
 
 def _check_key(options: dict[str, Any]) -> None:
@@ -71,6 +138,8 @@ def before_publish(body: Any, headers: Any, properties: dict[str, Any], **_: Any
 
 def after_publish(**_: Any) -> None:
     """Receives `after_task_publish`."""
+    if capturing.open_capture.get():
+        return
     if batch := sending.open_batch.get():
         batch.when_committed(senders.note_send)
     else:

@@ -13,6 +13,8 @@ from kombu.utils.functional import retry_over_time
 
 from celery_watermarks import apps, results, senders
 from celery_watermarks.errors import StoreUnavailable
+from celery_watermarks.outbox.capturing import open_capture
+from celery_watermarks.outbox.spilling import SpillingBatch
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.sending import Batch, collecting, open_batch
 
@@ -22,13 +24,15 @@ _RETRY_OPTIONS = ("max_retries", "interval_start", "interval_step", "interval_ma
 
 
 def is_still_generating(tasks: object) -> bool:
-    return isinstance(tasks, _regen) and not tasks.fully_consumed()
+    return isinstance(tasks, _regen) and not tasks._regen__done
 
 
 @contextmanager
 def whole(app: Celery, *, group_id: str | None = None, streams: bool = False) -> Iterator[None]:
     """Groups nest, and the outermost one decides for all."""
-    if batch := open_batch.get():
+    if open_capture.get():
+        yield
+    elif batch := open_batch.get():
         batch.holds_group = True
         batch.group_ids.update([group_id] if group_id else [])
         yield
@@ -38,7 +42,7 @@ def whole(app: Celery, *, group_id: str | None = None, streams: bool = False) ->
         with senders.sending_as(senders.current().admission, all_or_none=True):
             yield
     elif app in apps.installed:
-        batch = Batch(Admission.GROUP, streams=streams, holds_group=True)
+        batch = SpillingBatch(Admission.GROUP, streams=streams, holds_group=True)
         batch.group_ids.update([group_id] if group_id else [])
         with leaving_nothing_behind(app, batch):
             with collecting(batch):

@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from devtools import REPOSITORY
 from devtools.environment import forget_inherited_settings
 from devtools.servers import redis_program
+
+DJANGO_TESTS = REPOSITORY / "tests" / "django_app"
+_NO_TESTS = 5
 
 TOOLS = Path(sys.executable).parent
 LINTERS = (
@@ -29,19 +33,37 @@ def lint() -> None:
         sys.exit(f"Failed: {', '.join(failed)}")
 
 
-def main(pytest_args: list[str]) -> None:
+def pytest_runs(args: list[str]) -> list[list[str]]:
+    """Setting Django up changes how Celery behaves, so its tests get a run of their own."""
+    paths = {arg: Path(arg.partition("::")[0]).resolve() for arg in args if arg}
+    paths = {arg: path for arg, path in paths.items() if path.exists()}
+    options = [arg for arg in args if arg not in paths]
+    django = [arg for arg, path in paths.items() if path.is_relative_to(DJANGO_TESTS)]
+    others = [arg for arg in paths if arg not in django]
+    if not paths or any(DJANGO_TESTS.is_relative_to(paths[arg]) for arg in others):
+        django = [os.path.relpath(DJANGO_TESTS)]
+    runs = [[*options, *others]] if others or not paths else []
+    return [*runs, [*options, *django]] if django else runs
+
+
+def main(pytest_args: list[str]) -> int:
     forget_inherited_settings()
     if not pytest_args:
         lint()
         pytest_args = ["-n", "3"]
     # pytest would capture the notice of a download, and count its time against a test.
     redis_program()
-    print("$ pytest", *pytest_args, flush=True)
-    os.execv(sys.executable, [sys.executable, "-m", "pytest", *pytest_args])
+    codes = []
+    for args in pytest_runs(pytest_args):
+        print("$ pytest", *args, flush=True)
+        codes.append(subprocess.run([sys.executable, "-m", "pytest", *args]).returncode)
+    # `-k` may match tests of only one run.
+    failures = [code for code in codes if code not in (0, _NO_TESTS)]
+    return failures[0] if failures else min(codes)
 
 
 if __name__ == "__main__":
     try:
-        main(sys.argv[1:])
+        sys.exit(main(sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(130)

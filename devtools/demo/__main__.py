@@ -1,13 +1,14 @@
-"""Show a bounded queue at work, with real workers on a throwaway Redis. Takes under a minute."""
+"""Run the example shop with real workers on a throwaway Redis. Takes under a minute."""
 
 import argparse
 import logging
 import sys
 import time
 
+from django.core.management import call_command
+
 from devtools.demo import shop
 from devtools.demo.fleet import Fleet
-from devtools.demo.scenes import Demo, SceneFailed
 from devtools.demo.screen import Screen
 from devtools.environment import forget_inherited_settings
 from devtools.processes import unwind_on_termination
@@ -16,10 +17,14 @@ from devtools.servers import RedisServer
 
 def run(server: RedisServer, fleet: Fleet) -> int:
     started_at = time.monotonic()
-    screen = Screen()
+    shop.set_up()
+    call_command("migrate", verbosity=0)
+    # The scenes import the shop's models, which needs Django to be set up.
+    from devtools.demo.scenes import HARD, SOFT, Demo, SceneFailed
+
+    screen = Screen(SOFT, HARD)
     logging.getLogger().addHandler(screen)
-    shop.configure(server.port)
-    demo = Demo(fleet, screen)
+    demo = Demo(server, fleet, screen)
     failures = []
     try:
         demo.play()
@@ -57,7 +62,12 @@ def main() -> int:
     forget_inherited_settings()
     unwind_on_termination()
     try:
-        with RedisServer() as server, Fleet(server) as fleet:
+        with (
+            RedisServer("--appendonly", "yes") as server,
+            RedisServer() as ledger_server,
+            Fleet(server) as fleet,
+        ):
+            shop.point_at(server, ledger_server)
             return run(server, fleet)
     except KeyboardInterrupt:
         print("\nInterrupted. The workers and Redis are stopped.", file=sys.stderr)

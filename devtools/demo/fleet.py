@@ -1,6 +1,5 @@
 """The demo's `celery worker` processes."""
 
-import os
 import subprocess
 import sys
 from typing import Any
@@ -33,7 +32,6 @@ class Fleet:
                 self._workers[name] = spawn(
                     [*command, f"--hostname={name}"],
                     cwd=REPOSITORY,
-                    env={**os.environ, "DEMO_REDIS_PORT": str(self._server.port)},
                     stdout=log,
                     stderr=log,
                 )

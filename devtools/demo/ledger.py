@@ -1,6 +1,6 @@
 """What really happened, written by the processes that it happened in.
 
-The ledger lives in a database of its own and uses nothing of the transport, so it can judge it.
+The ledger lives in a Redis of its own and uses nothing of the transport, so it can judge it.
 """
 
 import json
@@ -24,7 +24,7 @@ class Entry:
 
 class Ledger:
     def __init__(self, port: int) -> None:
-        self._redis = redis.Redis(HOST, port, db=1)
+        self._redis = redis.Redis(HOST, port)
         self._entries: list[Entry] = []
 
     def write(self, entry: Entry) -> None:

@@ -2,21 +2,36 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
+
+from django.conf import settings
+from django.db.models import Count
 
 from celery_watermarks import QueueSaturated, queue_status
 from devtools.demo import shop
 from devtools.demo.fleet import CONCURRENCY, NAMES, Fleet
 from devtools.demo.ledger import Entry, Kind
 from devtools.demo.screen import Screen
-from devtools.demo.shop import HARD, LEASE_SECONDS, ORDER_SECONDS, QUEUE, SOFT
+from devtools.demo.shop import CONTROL_TASK, QUEUE
+from devtools.servers import RedisServer
+from django_celery_watermarks.models import OutboxMessage
+from example_project import celery_app
+from example_project.shop import checkout, tasks
+from example_project.shop.models import Order, Receipt
 
 T = TypeVar("T")
 
 FRAME_SECONDS = 0.05
 ORDERS_PER_FRAME = 4
 REFUSALS_TO_SHOW = 100
-CONTROL_TASK = "page the operator"
+ORDERS_IN_THE_OUTAGE = 40
+DECLINED_IN_THE_OUTAGE = 10
+CUSTOMER = "customer@example.com"
+
+_OPTIONS = settings.CELERY_BROKER_TRANSPORT_OPTIONS
+SOFT, HARD = (_OPTIONS["watermarks"][QUEUE][mark] for mark in ("soft", "hard"))
+LEASE_SECONDS = _OPTIONS["lease_seconds"]
 
 
 class SceneFailed(Exception):
@@ -29,10 +44,11 @@ def require(condition: object, complaint: str) -> None:
 
 
 class Demo:
-    def __init__(self, fleet: Fleet, screen: Screen) -> None:
+    def __init__(self, server: RedisServer, fleet: Fleet, screen: Screen) -> None:
         self.sent = 0
         self.accepted: set[str] = set()
         self.refused: dict[str, QueueSaturated] = {}
+        self._server = server
         self._fleet = fleet
         self._screen = screen
         self._ledger = shop.ledger()
@@ -44,13 +60,14 @@ class Demo:
         self._send_a_control_task()
         self._kill_a_worker()
         self._drain()
+        self._stop_redis()
 
     def completed(self) -> set[str]:
         return {entry.task for entry in self._ledger.read("completed")}
 
     def _start_workers(self) -> None:
         self._screen.heading(f'Queue "{QUEUE}": soft mark {SOFT} (the | in the bar), hard {HARD}')
-        capacity = len(NAMES) * CONCURRENCY / ORDER_SECONDS
+        capacity = len(NAMES) * CONCURRENCY / tasks.CARRIER_SECONDS
         self._screen.say(
             f"Starting workers {' and '.join(NAMES)}, good for {capacity:.0f} orders a second."
         )
@@ -79,7 +96,8 @@ class Demo:
         while self._send_order():
             require(self._depth() <= HARD, "the depth passed the hard mark")
         orders = set(self.accepted)
-        require(self._send(shop.page_operator.delay, CONTROL_TASK), "the control task was refused")
+        admitted = self._send(CONTROL_TASK, tasks.page_operator.delay, "shipping is behind")
+        require(admitted, "the control task was refused")
         self._until("the control task", lambda: self._find("completed", CONTROL_TASK))
 
         starts = [entry.task for entry in self._ledger.read("started")]
@@ -118,8 +136,52 @@ class Demo:
         require(signals == [1, 1], f"the episode's signals were sent {signals} times, not once")
         require(self.completed().isdisjoint(self.refused), "a refused order ran")
 
+    def _stop_redis(self) -> None:
+        self._screen.hide_depth()
+        self._screen.heading("6. Redis is stopped while orders are taken")
+        self._server.stop()
+        orders = [checkout.place_order(CUSTOMER, 999).pk for _ in range(ORDERS_IN_THE_OUTAGE)]
+        for _ in range(DECLINED_IN_THE_OUTAGE):
+            with suppress(checkout.PaymentDeclined):
+                checkout.place_order(CUSTOMER, checkout.CARD_LIMIT_CENTS + 1)
+        waiting = OutboxMessage.objects.pending().filter(task=tasks.issue_receipt.name)
+        self._until("the relay to notice", waiting.exclude(last_error="").exists, bar=False)
+        require(waiting.count() == len(orders), f"the outbox holds {waiting.count()} receipts")
+        self._screen.say(
+            f"{len(orders)} orders were committed, and {DECLINED_IN_THE_OUTAGE} were rolled back. "
+            f"{waiting.count()} receipts wait in the outbox."
+        )
+
+        self._server.start()
+        self._screen.say("Redis is started again.")
+        self._until("the receipts", lambda: len(self._emails()) >= len(orders), bar=False)
+        self._until("empty queues", self._is_idle, bar=False)
+        issued = dict(Receipt.objects.values_list("order").annotate(Count("pk")))
+        require(issued == dict.fromkeys(orders, 1), f"the receipts for each order are {issued}")
+        emails = self._emails()
+        require(len(set(emails)) == len(emails) == len(orders), f"{len(emails)} emails went out")
+        self.sent += len(emails)
+        self.accepted.update(str(receipt) for receipt in Receipt.objects.all())
+        self._screen.say(
+            f"{len(emails)} receipts went out: one for each committed order, and none for the rest."
+        )
+
+    def _emails(self) -> list[str]:
+        completed = self._ledger.read("completed")
+        return [entry.task for entry in completed if entry.task.startswith("receipt")]
+
+    def _is_idle(self) -> bool:
+        depths = (status.depth for status in queue_status(celery_app))
+        return not OutboxMessage.objects.pending().exists() and not any(depths)
+
     def _until(
-        self, what: str, condition: Callable[[], T], *, flood: bool = False, seconds: float = 30
+        self,
+        what: str,
+        condition: Callable[[], T],
+        *,
+        flood: bool = False,
+        bar: bool = True,
+        seconds: float = 30,
     ) -> T:
         """Draw frames, sending orders if `flood`, until `condition` returns something true."""
         deadline = time.monotonic() + seconds
@@ -131,18 +193,19 @@ class Demo:
             if flood:
                 for _ in range(ORDERS_PER_FRAME):
                     self._send_order()
-            if self.sent:
-                status = queue_status(shop.app, QUEUE)
+            if bar and self.sent:
+                status = queue_status(celery_app, QUEUE)
                 self._screen.show_depth(status.depth, status.state, len(self.refused))
         return result
 
     def _send_order(self) -> bool:
-        return self._send(shop.ship_order.delay, f"order {self.sent + 1}")
+        order = Order.objects.create(email=CUSTOMER, cents=999)
+        return self._send(str(order), tasks.ship_order.delay, order.pk)
 
-    def _send(self, delay: Callable[[str], object], name: str) -> bool:
+    def _send(self, name: str, delay: Callable[[object], object], argument: object) -> bool:
         self.sent += 1
         try:
-            delay(name)
+            delay(argument)
         except QueueSaturated as refusal:
             self.refused[name] = refusal
             return False
@@ -153,4 +216,4 @@ class Demo:
         return [entry for entry in self._ledger.read(kind) if entry.task == task]
 
     def _depth(self) -> int:
-        return queue_status(shop.app, QUEUE).depth
+        return queue_status(celery_app, QUEUE).depth

@@ -7,8 +7,6 @@ import sys
 import textwrap
 import time
 
-from devtools.demo.shop import HARD, SOFT
-
 _COLOURS = {"ok": "32", "soft": "33", "saturated": "31", "bold": "1", "dim": "2"}
 _ERASE_LINE = "\r\x1b[K"
 _PLAIN_INTERVAL_SECONDS = 2
@@ -18,8 +16,10 @@ _BAR_CELLS = 40
 class Screen(logging.Handler):
     """Also a log handler, so that the transport's own warnings appear without tearing the bar."""
 
-    def __init__(self) -> None:
+    def __init__(self, soft: int, hard: int) -> None:
         super().__init__(logging.WARNING)
+        self._soft = soft
+        self._hard = hard
         self._live = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
         self._coloured = self._live and not os.environ.get("NO_COLOR")
         self._bar = ""
@@ -37,12 +37,12 @@ class Screen(logging.Handler):
         self._print(self._paint(lines, style))
 
     def show_depth(self, depth: int, state: str, refused: int) -> None:
-        figures = f"{depth:>3}/{HARD} {state:<9} refused {refused:<3}"
+        figures = f"{depth:>3}/{self._hard} {state:<9} refused {refused:<3}"
         # A line that wraps cannot be redrawn in place.
         room = shutil.get_terminal_size().columns - 1
         cells = max(2, min(_BAR_CELLS, room - len(figures) - len("   [|] ")))
-        filled = ("#" * round(cells * min(depth, HARD) / HARD)).ljust(cells, ".")
-        soft_cell = cells * SOFT // HARD
+        filled = ("#" * round(cells * min(depth, self._hard) / self._hard)).ljust(cells, ".")
+        soft_cell = cells * self._soft // self._hard
         bar = f"   [{filled[:soft_cell]}|{filled[soft_cell:]}] {figures}"[:room].rstrip()
         if self._live:
             self._bar = self._paint(bar, state)

@@ -1,60 +1,62 @@
-"""The demo's Celery app. Apart from the ledger, this is what a user would write."""
+"""Sets `example_project` up in this process, and has the ledger record what its tasks do."""
 
+import os
 import threading
-import time
 from functools import cache
 from typing import Any
 
+import django
 from celery import Celery, signals
 
-from celery_watermarks import WatermarkTask, install
 from celery_watermarks.signals import episode_closed, episode_opened
 from devtools.demo.ledger import Entry, Ledger
-from devtools.servers import HOST
+from devtools.servers import HOST, RedisServer
 
 QUEUE = "orders"
-SOFT = 100
-HARD = 200
-LEASE_SECONDS = 3
-ORDER_SECONDS = 0.25
-
-app = Celery("shop")
+CONTROL_TASK = "the page"
 
 
-def configure(port: int) -> None:
-    app.conf.update(
-        broker_url=f"watermarks://{HOST}:{port}/0",
-        broker_transport_options={
-            "watermarks": {QUEUE: {"soft": SOFT, "hard": HARD}},
-            "lease_seconds": LEASE_SECONDS,
-        },
-        task_default_queue=QUEUE,
-        worker_prefetch_multiplier=1,
-        ledger_port=port,
+def point_at(broker: RedisServer, ledger_server: RedisServer) -> None:
+    """For this process and the workers that it starts."""
+    os.environ.update(
+        DJANGO_SETTINGS_MODULE="devtools.demo.settings",
+        SHOP_BROKER_URL=f"watermarks://{HOST}:{broker.port}/0",
+        SHOP_DATABASE=str(ledger_server.directory / "shop.sqlite3"),
+        DEMO_LEDGER_PORT=str(ledger_server.port),
     )
-    install(app)
+
+
+def set_up() -> Celery:
+    from example_project import celery_app
+
+    django.setup()
+    return celery_app
 
 
 @cache
 def ledger() -> Ledger:
-    return Ledger(app.conf.ledger_port)
+    return Ledger(int(os.environ["DEMO_LEDGER_PORT"]))
 
 
-@app.task(base=WatermarkTask, bind=True)
-def ship_order(self: WatermarkTask, name: str) -> None:
-    worker = self.request.hostname
-    ledger().write(Entry("started", name, worker))
-    if ledger().should_hang():
-        ledger().write(Entry("hung", name, worker))
-        threading.Event().wait()
-    time.sleep(ORDER_SECONDS)
-    ledger().write(Entry("completed", name, worker))
+def _name_of(task: Any, args: Any) -> str | None:
+    names = {"ship_order": "order {}", "page_operator": CONTROL_TASK, "email_receipt": "receipt {}"}
+    name = names.get(task.__name__)
+    return name and name.format(*args)
 
 
-@app.task(base=WatermarkTask, bind=True, control=True)
-def page_operator(self: WatermarkTask, name: str) -> None:
-    ledger().write(Entry("started", name, self.request.hostname))
-    ledger().write(Entry("completed", name, self.request.hostname))
+@signals.task_prerun.connect
+def record_start(task: Any, args: Any, **_: object) -> None:
+    if name := _name_of(task, args):
+        ledger().write(Entry("started", name, task.request.hostname))
+        if ledger().should_hang():
+            ledger().write(Entry("hung", name, task.request.hostname))
+            threading.Event().wait()
+
+
+@signals.task_postrun.connect
+def record_end(task: Any, args: Any, state: str, **_: object) -> None:
+    if state == "SUCCESS" and (name := _name_of(task, args)):
+        ledger().write(Entry("completed", name, task.request.hostname))
 
 
 @signals.worker_ready.connect

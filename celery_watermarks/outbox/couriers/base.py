@@ -1,0 +1,170 @@
+"""What every courier does, and how it reports a parcel that did not go."""
+
+from __future__ import annotations
+
+import logging
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from celery import Celery
+from kombu import Producer
+
+from celery_watermarks.outbox import bookkeeping
+from celery_watermarks.outbox.parcels import Parcel, queue_named, rebuild_entity
+from celery_watermarks.transport import envelope
+
+logger = logging.getLogger("celery_watermarks")
+
+Kind = Literal["outage", "full", "failed", "permanent", "malformed"]
+
+
+class Setback(NamedTuple):
+    """An `outage` stops every parcel and `full` only these; neither is the parcel's fault."""
+
+    kind: Kind
+    error: Exception
+
+
+class Room(NamedTuple):
+    messages: int = sys.maxsize
+    bytes: int = sys.maxsize
+
+
+def places_for_paced(depth: int, soft: int | None, hard: int | None) -> int:
+    """Paced work stops short of the soft mark, or of half the hard one, like `feed`'s."""
+    if soft is None and hard is None:
+        return sys.maxsize
+    pace = soft or math.ceil((hard or 0) / 2)
+    return max(pace - 1 - depth, 1 if depth == 0 and hard != 0 else 0)
+
+
+class Courier(ABC):
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self._open_producer: Producer | None = None
+
+    def deliver(
+        self, parcels: Sequence[Parcel], *, paced: bool = False
+    ) -> Iterator[tuple[Sequence[Parcel], Setback | None]]:
+        """Publishes as it is iterated, in order within a queue, and yields each outcome."""
+        for run in self._runs(parcels):
+            setback = self._attempt(run, paced)
+            if setback and setback.kind != "outage" and len(run) > 1:
+                yield from (([parcel], self._attempt([parcel], paced)) for parcel in run)
+            else:
+                yield run, setback
+
+    def room(self, queue: str) -> Room | Setback:
+        """The most paced work to offer the queue now."""
+        try:
+            return self._room(queue)
+        except Exception as error:
+            setback = self._setback(error)
+            # Any other fault shows again in a delivery, where it counts against the parcel.
+            return setback if setback.kind == "outage" else Room(1)
+
+    def close(self) -> None:
+        producer, self._open_producer = self._open_producer, None
+        if producer:
+            # Unlike `release`, this says no goodbye to a broker that may never answer.
+            with suppress(Exception):
+                producer.connection.collect()
+
+    @abstractmethod
+    def _runs(self, parcels: Sequence[Parcel]) -> Iterable[Sequence[Parcel]]:
+        """Each run is for one queue, and is published whole or not at all."""
+
+    @abstractmethod
+    def _publish(self, run: Sequence[Parcel], paced: bool) -> None: ...
+
+    @abstractmethod
+    def _room(self, queue: str) -> Room: ...
+
+    @abstractmethod
+    def _kind_of(self, error: Exception) -> Kind: ...
+
+    @abstractmethod
+    def _connect(self) -> Any: ...
+
+    @property
+    def _producer(self) -> Producer:
+        if self._open_producer is None:
+            self._open_producer = Producer(self._connect(), auto_declare=False)
+        return self._open_producer
+
+    def _attempt(self, run: Sequence[Parcel], paced: bool) -> Setback | None:
+        try:
+            for parcel in run:
+                envelope.decode(parcel.envelope, parcel.task_id, inert=True)
+        except ValueError as error:
+            return Setback("malformed", error)
+        if setback := self._prepare_chords(run):
+            return setback
+        try:
+            self._declare(run[0])
+            self._publish(run, paced)
+        except Exception as error:
+            return self._setback(error)
+        self._say_sent(run)
+        return None
+
+    def _setback(self, error: Exception) -> Setback:
+        kind = self._kind_of(error)
+        if kind != "full":
+            # A new connection also declares again, for a broker that came back empty.
+            self.close()
+        return Setback(kind, error)
+
+    def _prepare_chords(self, run: Sequence[Parcel]) -> Setback | None:
+        try:
+            for parcel in run:
+                if parcel.extras:
+                    bookkeeping.catch_up(self._app, parcel.extras)
+        except Exception as error:
+            waits = isinstance(error, getattr(self._app.backend, "connection_errors", ()))
+            return Setback("full" if waits or is_passing_reply(error) else "failed", error)
+        return None
+
+    def _declare(self, parcel: Parcel) -> None:
+        if parcel.extras and "declare" in parcel.extras:
+            entities = [rebuild_entity(fields) for fields in parcel.extras["declare"]]
+        else:
+            entities = [queue_named(self._app, parcel.queue)]
+        for entity in entities:
+            self._producer.maybe_declare(entity)
+
+    def _publish_through_kombu(self, parcel: Parcel, properties: Mapping[str, Any]) -> None:
+        opened = envelope.decode(parcel.envelope, parcel.task_id)
+        properties = {**opened.properties, **properties}
+        priority, channel = properties.pop("priority", 0), self._producer.channel
+        content = (opened.content_type, opened.content_encoding)
+        message = channel.prepare_message(
+            opened.body, priority, *content, opened.headers, properties
+        )
+        if is_routed(parcel):
+            channel.basic_publish(message, exchange=opened.exchange, routing_key=opened.routing_key)
+        else:
+            channel.basic_publish(message, exchange="", routing_key=parcel.queue)
+
+    def _say_sent(self, run: Sequence[Parcel]) -> None:
+        events = [p.extras["sent_event"] for p in run if p.extras and "sent_event" in p.extras]
+        try:
+            for fields in events:
+                self._app.amqp._event_dispatcher.publish("task-sent", fields, self._producer)
+        except Exception as error:
+            logger.warning("Could not send a task-sent event: %r", error)
+
+
+def is_routed(parcel: Parcel) -> bool:
+    return isinstance(parcel.extras, dict) and "declare" in parcel.extras
+
+
+def is_passing_reply(error: Exception) -> bool:
+    """Whether a Redis that Kombu or Celery talks to is full, or cannot take writes for now."""
+    return type(error).__name__ in ("OutOfMemoryError", "ReadOnlyError") or any(
+        word in str(error) for word in ("'maxmemory'", "MISCONF", "NOREPLICAS", "BUSY ")
+    )

@@ -1,0 +1,37 @@
+"""Says which inbox entries a stored message would need if it were sent again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from celery import Celery
+
+from celery_watermarks import apps
+from celery_watermarks.outbox import once
+from celery_watermarks.transport import envelope
+
+
+class Lineage(NamedTuple):
+    root_id: str
+    """Shared by the task and by the steps that follow it."""
+    inbox_key: str
+    """Empty unless an idempotency key names its entry, which another task id may have made."""
+
+
+def lineage_of(stored: bytes, task_id: str) -> Lineage:
+    try:
+        headers = envelope.decode(stored, task_id, inert=True).headers
+    except ValueError:
+        return Lineage(task_id, "")
+    root_id = once.root_of(headers.get("root_id"), task_id)
+    return Lineage(root_id, once.carried_key(headers.get("task"), headers))
+
+
+def lineages_of_letters(app: Celery) -> Iterator[Lineage]:
+    """Those of the dead letters that Redis holds."""
+    if apps.uses_watermarks(app):
+        store = apps.link_of(app).store
+        for queue in store.catalog.queues():
+            for letter in store.letters.of_queue(queue):
+                yield lineage_of(letter.envelope, letter.task_id)

@@ -1,0 +1,29 @@
+"""Connects the app to Celery."""
+
+from __future__ import annotations
+
+from celery import _state, signals
+from django.apps import AppConfig
+from django.core import checks as django_checks
+
+from celery_watermarks import install
+from celery_watermarks.outbox import use_storage
+
+
+class WatermarksConfig(AppConfig):
+    name = "django_celery_watermarks"
+    verbose_name = "Celery queues"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from django_celery_watermarks import checks
+        from django_celery_watermarks.relay.embedding import add_to_worker
+        from django_celery_watermarks.storage import DjangoStorage
+
+        use_storage(DjangoStorage())
+        for app in list(_state._get_active_apps()):
+            install(app)
+        # For an app that is made later. `@shared_task` finds its apps in the same way.
+        _state.connect_on_app_finalize(install)
+        signals.worker_init.connect(add_to_worker)
+        django_checks.register(checks.check_project, "celery_watermarks")

@@ -1,0 +1,103 @@
+"""Runs a task's body and records its inbox entry, in one transaction."""
+
+from __future__ import annotations
+
+import logging
+import time
+from contextvars import ContextVar
+from typing import Any
+
+from celery import Task
+from celery.exceptions import Ignore
+from django.db import IntegrityError, OperationalError, connections, transaction
+from kombu import serialization
+
+from celery_watermarks.outbox import Run
+from django_celery_watermarks.models import LONGEST_NAME, InboxEntry
+
+logger = logging.getLogger("celery_watermarks")
+
+open_database: ContextVar[str | None] = ContextVar("open_database", default=None)
+"""Where the running task has its entry, and so where its outbox rows belong."""
+
+_MYSQL_LOCK_ERRORS = (1205, 1213)
+
+
+def run_once(run: Run, alias: str) -> Any:
+    nested = connections[alias].in_atomic_block
+    while True:
+        entry = InboxEntry(
+            key=run.key,
+            task=run.task.name[:LONGEST_NAME],
+            task_id=str(run.task.request.id)[:LONGEST_NAME],
+            root_id=run.root_id,
+        )
+        began = False
+        try:
+            with transaction.atomic(alias):
+                # A copy that runs at the same moment waits here until this one has ended.
+                entry.save(using=alias, force_insert=True)
+                began = True
+                value = _run_body(run, entry, alias)
+        except IntegrityError:
+            if began:
+                raise
+            if (first := InboxEntry.objects.using(alias).filter(key=run.key).first()) is None:
+                raise
+            logger.info("Task %s already ran as %s, so its body is skipped.", entry, first.task_id)
+            entry, value = first, _load(run.task, first)
+        except OperationalError as error:
+            if began or nested or not _gave_up_on_a_lock(error):
+                raise
+            time.sleep(0.05)
+            continue
+        if entry.ignored:
+            raise Ignore
+        return value
+
+
+def _gave_up_on_a_lock(error: OperationalError) -> bool:
+    """SQLite and MySQL stop waiting for the other copy, however healthy it is."""
+    code = error.args[0] if error.args else None
+    return code in _MYSQL_LOCK_ERRORS or code == "database is locked"
+
+
+def _run_body(run: Run, entry: InboxEntry, alias: str) -> Any:
+    token, value = open_database.set(alias), None
+    try:
+        value = run.body()
+    except Ignore:
+        # This is how `replace` ends a task: it is done, not failed.
+        entry.ignored = True
+    finally:
+        open_database.reset(token)
+    if run.has_retried():
+        transaction.set_rollback(True, alias)
+    elif transaction.get_rollback(alias):
+        # Django would roll back in silence, and the task would pass for a success.
+        raise transaction.TransactionManagementError(
+            f"Task {entry} went on after a database error, and nothing that it wrote can commit. "
+            "Put the statement that may fail in a transaction.atomic() of its own."
+        )
+    elif entry.ignored or value is not None:
+        _keep(run.task, entry, value, alias)
+    return value
+
+
+def _keep(task: Task, entry: InboxEntry, value: Any, alias: str) -> None:
+    entry.content_type, entry.content_encoding, result = serialization.dumps(
+        task.backend.prepare_value(value), task.app.conf.result_serializer
+    )
+    entry.result = result.encode() if isinstance(result, str) else result
+    entry.save(using=alias, update_fields=["ignored", "result", "content_type", "content_encoding"])
+
+
+def _load(task: Task, entry: InboxEntry) -> Any:
+    if entry.result is None:
+        return None
+    conf = task.app.conf
+    accepted = {conf.result_serializer, *(conf.result_accept_content or conf.accept_content)}
+    accept = serialization.prepare_accept_content(accepted)
+    return serialization.loads(
+        bytes(entry.result), entry.content_type, entry.content_encoding, accept
+    )

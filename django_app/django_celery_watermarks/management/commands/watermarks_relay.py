@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+import logging
+from contextlib import closing
+from typing import Any
+
+from celery import Celery
+from django.core.management.base import CommandError, CommandParser
+
+from celery_watermarks.outbox import courier_for
+from django_celery_watermarks import conf
+from django_celery_watermarks.management.commands._base import OutboxCommand
+from django_celery_watermarks.models import OutboxMessage
+from django_celery_watermarks.pruning import Pruner
+from django_celery_watermarks.relay.batches import Relay
+from django_celery_watermarks.relay.service import Service
+
+logger = logging.getLogger("celery_watermarks")
+
+
+class Command(OutboxCommand):
+    help = "Publish committed outbox rows, and prune old ones, until SIGTERM or Ctrl-C."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--once",
+            action="store_true",
+            help="Relay what can go now, prune, and exit; with code 1 if the broker is down.",
+        )
+
+    def handle(self, *args: Any, once: bool, database: Any, verbosity: int, **_: Any) -> None:
+        app, aliases = conf.celery_app(), self.databases(database)
+        if once:
+            for alias in aliases:
+                self._relay_once(app, alias, verbosity)
+            return
+        if not logger.hasHandlers():
+            logging.basicConfig(format="[%(asctime)s: %(levelname)s] %(message)s")
+            logger.setLevel(logging.INFO if verbosity else logging.WARNING)
+        Service(app, aliases).run()
+        logger.info("The relay has stopped.")
+
+    def _relay_once(self, app: Celery, alias: str, verbosity: int) -> None:
+        with closing(courier_for(app)) as courier:
+            progress = Relay(alias, courier).drain()
+        pending = OutboxMessage.objects.using(alias).pending().count()
+        summary = f"{alias}: {progress.delivered} delivered, {pending} still pending."
+        if progress.outage:
+            raise CommandError(f"{summary} {progress.outage}")
+        pruner = Pruner(app, alias)
+        while pruner.step():
+            pass
+        if verbosity:
+            self.stdout.write(summary)

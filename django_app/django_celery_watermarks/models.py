@@ -1,0 +1,152 @@
+"""The outbox, the inbox and the dead letters."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db import models
+from django.utils import timezone
+
+from celery_watermarks.outbox import Parcel, lineage_of
+
+LONGEST_NAME = 255
+
+
+class Backlog(NamedTuple):
+    pending: int
+    oldest_age: float
+    """In seconds; 0 if nothing is pending."""
+
+
+class OutboxQuerySet(models.QuerySet["OutboxMessage"]):
+    def pending(self) -> OutboxQuerySet:
+        """Paced rows too."""
+        # No other order may be asked for: only this one keeps a planner with stale statistics
+        # from walking the primary key through every delivered row.
+        return self.filter(delivered_at=None).order_by("delivered_at", "paced_for", "id")
+
+    def line(self, paced_for: str = "") -> OutboxQuerySet:
+        """The pending rows that are not paced, or those paced for one queue, oldest first."""
+        # A range, since an equality would let SQLite reduce the order to the primary key's.
+        return self.pending().filter(paced_for__range=(paced_for, paced_for))
+
+    def backlog(self) -> Backlog:
+        found = self.pending().aggregate(rows=models.Count("*"), since=models.Min("created_at"))
+        since: datetime | None = found["since"]
+        age = (timezone.now() - since).total_seconds() if since else 0.0
+        return Backlog(found["rows"], max(age, 0.0))
+
+
+class OutboxMessage(models.Model):
+    """A task that is published if and only if the transaction that wrote it commits."""
+
+    id = models.BigAutoField(primary_key=True)
+    task = models.CharField(max_length=LONGEST_NAME)
+    task_id = models.CharField(max_length=LONGEST_NAME)
+    queue = models.CharField(max_length=LONGEST_NAME)
+    created_at = models.DateTimeField(default=timezone.now)
+    written_by = models.CharField(max_length=LONGEST_NAME, blank=True)
+    written_by_id = models.CharField(max_length=LONGEST_NAME, blank=True)
+
+    publish_id = models.CharField(max_length=32)
+    envelope = models.BinaryField()
+    lane = models.PositiveSmallIntegerField(default=1)
+    due_ms = models.BigIntegerField(default=0)
+    idempotency_key = models.CharField(max_length=32, blank=True)
+    extras = models.JSONField(null=True, blank=True)
+
+    root_id = models.CharField(max_length=LONGEST_NAME)
+    inbox_key = models.CharField(max_length=32, blank=True)
+
+    paced_for = models.CharField(
+        max_length=LONGEST_NAME, blank=True, help_text="The queue in which it waits for room."
+    )
+    attempts = models.PositiveSmallIntegerField(default=0)
+    next_attempt_at = models.DateTimeField(null=True, blank=True)
+    last_error = models.TextField(blank=True)
+    delivered_at = models.DateTimeField(null=True, blank=True)
+    resends = models.PositiveIntegerField(default=0)
+
+    objects = OutboxQuerySet.as_manager()
+
+    class Meta:
+        indexes = (
+            models.Index(fields=["delivered_at", "paced_for", "id"], name="watermarks_outbox_due"),
+            models.Index(fields=["root_id"], name="watermarks_outbox_root"),
+            models.Index(fields=["inbox_key"], name="watermarks_outbox_key"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.task}[{self.task_id}]"
+
+    def parcel(self) -> Parcel:
+        # The queue remembers the id of each delivery, so a re-send needs another.
+        id = f"{self.publish_id}.{self.resends}" if self.resends else self.publish_id
+        message = (self.task, self.task_id, self.queue, bytes(self.envelope))
+        placing = (self.lane, self.due_ms, self.idempotency_key)
+        return Parcel(id, *message, *placing, self.extras, resent=self.resends > 0)
+
+
+class InboxEntry(models.Model):
+    """Proof that a `once=True` task has committed, with what it returned."""
+
+    id = models.BigAutoField(primary_key=True)
+    key = models.CharField(max_length=32, unique=True)
+    task = models.CharField(max_length=LONGEST_NAME)
+    task_id = models.CharField(max_length=LONGEST_NAME)
+    root_id = models.CharField(max_length=LONGEST_NAME)
+    created_at = models.DateTimeField(default=timezone.now)
+    ignored = models.BooleanField(default=False, help_text="It was replaced, or raised Ignore.")
+    result = models.BinaryField(null=True, blank=True)
+    content_type = models.CharField(max_length=LONGEST_NAME, blank=True)
+    content_encoding = models.CharField(max_length=32, blank=True)
+
+    class Meta:
+        verbose_name_plural = "inbox entries"
+        indexes = (models.Index(fields=["created_at", "id"], name="watermarks_inbox_age"),)
+
+    def __str__(self) -> str:
+        return f"{self.task}[{self.task_id}]"
+
+
+class DeadLetter(models.Model):
+    """A message that was given up on."""
+
+    id = models.BigAutoField(primary_key=True)
+    letter_id = models.CharField(max_length=LONGEST_NAME)
+    task = models.CharField(max_length=LONGEST_NAME, blank=True)
+    task_id = models.CharField(max_length=LONGEST_NAME, blank=True)
+    queue = models.CharField(max_length=LONGEST_NAME)
+    reason = models.CharField(max_length=32)
+    detail = models.TextField(blank=True)
+    exception = models.CharField(max_length=LONGEST_NAME, blank=True)
+    traceback = models.TextField(blank=True)
+    worker = models.CharField(max_length=LONGEST_NAME, blank=True)
+    starts = models.PositiveIntegerField(default=0)
+    buried_at = models.DateTimeField(default=timezone.now)
+    enqueued_at = models.DateTimeField(null=True, blank=True)
+    replaying_to = models.TextField(blank=True, default="")
+    envelope = models.BinaryField()
+
+    root_id = models.CharField(max_length=LONGEST_NAME, blank=True)
+    inbox_key = models.CharField(max_length=32, blank=True)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["queue", "letter_id"], name="watermarks_dead_unique"),
+        )
+        indexes = (
+            models.Index(fields=["task_id"], name="watermarks_dead_task_id"),
+            models.Index(fields=["root_id"], name="watermarks_dead_root"),
+            models.Index(fields=["inbox_key"], name="watermarks_dead_key"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.task}[{self.task_id}]: {self.reason}"
+
+    @classmethod
+    def of(cls, envelope: bytes, task_id: str, **fields: Any) -> DeadLetter:
+        """An unsaved letter that keeps the inbox entries which its replay would need."""
+        lineage = lineage_of(envelope, task_id)._asdict()
+        return cls(envelope=envelope, task_id=task_id, **lineage, **fields)

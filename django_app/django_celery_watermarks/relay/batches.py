@@ -1,0 +1,128 @@
+"""Takes one batch of rows, delivers it, and records what became of each row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.db import connections
+from django.db.models import Q
+from django.db.models.functions import Length
+from django.utils import timezone
+
+from celery_watermarks.outbox import Courier, Room, Setback
+from django_celery_watermarks import conf
+from django_celery_watermarks.models import OutboxMessage, OutboxQuerySet
+from django_celery_watermarks.relay import locking, setbacks
+
+_MOST_BYTES = 8_000_000
+_NEEDED = (
+    "task task_id queue publish_id envelope lane due_ms idempotency_key extras attempts resends"
+).split()
+
+
+@dataclass
+class Progress:
+    delivered: int = 0
+    set_back: int = 0
+    """Rows that have left the front of the line without being delivered."""
+    more: bool = False
+    """A batch was cut short, so more rows are likely to be due."""
+    waits_for_room: bool = False
+    outage: Exception | None = None
+
+    @property
+    def moved(self) -> bool:
+        return bool(self.delivered or self.set_back)
+
+
+class Relay:
+    """The relay of one database. It neither waits nor closes a database connection."""
+
+    def __init__(self, alias: str, courier: Courier) -> None:
+        self._alias = alias
+        self._courier = courier
+        self._rows = OutboxMessage.objects.using(alias)
+
+    def drain(self) -> Progress:
+        """Relay until nothing more can go now."""
+        total = Progress()
+        while True:
+            progress = self.step()
+            total.delivered += progress.delivered
+            total.set_back += progress.set_back
+            total.outage = progress.outage
+            if progress.outage or not progress.moved:
+                return total
+
+    def step(self) -> Progress:
+        """One batch of the rows that are not paced, and one for each queue that has paced rows."""
+        progress = Progress()
+        due = Q(next_attempt_at=None) | Q(next_attempt_at__lte=timezone.now())
+        with locking.turn(self._alias) as has_turn:
+            if has_turn:
+                self._relay(self._rows.line().filter(due), Room(), progress)
+        queue = ""
+        while not progress.outage and (head := self._first_paced_after(queue)):
+            id, queue = head
+            with locking.turn(self._alias) as has_turn:
+                # Whoever holds a queue's first row feeds that queue, which keeps its order.
+                first = self._rows.filter(due, pk=id, delivered_at=None)
+                if has_turn and list(locking.locked(first).values_list("pk")):
+                    self._feed(queue, progress)
+        return progress
+
+    def _first_paced_after(self, queue: str) -> tuple[int, str] | None:
+        later = self._rows.pending().filter(paced_for__gt=queue)
+        return later.values_list("pk", "paced_for").first()
+
+    def _feed(self, queue: str, progress: Progress) -> None:
+        progress.waits_for_room = True
+        room = self._courier.room(queue)
+        if isinstance(room, Setback):
+            progress.outage = room.error
+        elif room.messages:
+            self._relay(self._rows.line(queue), room, progress, paced=True)
+
+    def _relay(
+        self, line: OutboxQuerySet, room: Room, progress: Progress, *, paced: bool = False
+    ) -> None:
+        if not (rows := self._take(line, room, progress)):
+            return
+        locking.bound_the_hold(connections[self._alias])
+        parcels = [row.parcel() for row in rows]
+        unsettled = {id(parcel): row for parcel, row in zip(parcels, rows, strict=True)}
+        delivered: list[int] = []
+        set_back: list[tuple[Sequence[OutboxMessage], Setback]] = []
+        for run, setback in self._courier.deliver(parcels, paced=paced):
+            if setback and setback.kind == "outage":
+                progress.outage = setback.error
+                set_back.append((list(unsettled.values()), setback))
+                break
+            of_run = [unsettled.pop(id(parcel)) for parcel in run]
+            if setback is None:
+                delivered += (row.pk for row in of_run)
+            else:
+                set_back.append((of_run, setback))
+                if paced:
+                    break
+
+        if delivered:
+            self._rows.filter(pk__in=delivered).update(
+                delivered_at=timezone.now(), next_attempt_at=None, last_error=""
+            )
+            progress.delivered += len(delivered)
+        for unlucky, setback in set_back:
+            progress.set_back += setbacks.record(self._alias, unlucky, setback, paced=paced)
+
+    def _take(self, line: OutboxQuerySet, room: Room, progress: Progress) -> list[OutboxMessage]:
+        most = min(room.messages, conf.options().batch_size)
+        sizes = list(locking.locked(line).values_list("pk", Length("envelope"))[:most])
+        ids: list[int] = []
+        spare = min(room.bytes, _MOST_BYTES)
+        for pk, size in sizes:
+            if (spare := spare - size) < 0 and ids:
+                break
+            ids.append(pk)
+        progress.more |= len(sizes) == most or len(ids) < len(sizes)
+        return list(self._rows.filter(pk__in=ids).only(*_NEEDED).order_by("pk")) if ids else []

@@ -1,0 +1,70 @@
+"""Records why rows did not go, and gives up on those that never will."""
+
+from __future__ import annotations
+
+import logging
+import socket
+import traceback
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from celery_watermarks.outbox import Setback
+from django_celery_watermarks.models import DeadLetter, OutboxMessage
+
+logger = logging.getLogger("celery_watermarks")
+
+MOST_ATTEMPTS = 10
+_PAUSE_WHEN_FULL = timedelta(seconds=1)
+_LONGEST_TEXT = 10_000
+
+
+def record(alias: str, rows: Sequence[OutboxMessage], setback: Setback, *, paced: bool) -> int:
+    """Returns how many of the rows are no longer due."""
+    why = _storable(f"{type(setback.error).__name__}: {setback.error}")
+    these = OutboxMessage.objects.using(alias).filter(pk__in=[row.pk for row in rows])
+    if setback.kind == "outage" or (setback.kind == "full" and paced):
+        these.exclude(last_error=why).update(last_error=why)
+        return 0
+    if setback.kind == "full":
+        return these.update(last_error=why, next_attempt_at=timezone.now() + _PAUSE_WHEN_FULL)
+    for row in rows:
+        row.attempts += 1
+        if setback.kind == "failed" and row.attempts < MOST_ATTEMPTS:
+            _back_off(alias, row, why)
+        else:
+            _bury(alias, row, setback, why)
+    return len(rows)
+
+
+def _back_off(alias: str, row: OutboxMessage, why: str) -> None:
+    seconds = 2**row.attempts
+    row.last_error, row.next_attempt_at = why, timezone.now() + timedelta(seconds=seconds)
+    row.save(using=alias, update_fields=["attempts", "last_error", "next_attempt_at"])
+    logger.warning("Could not relay %r, and will try again in %d s. %s", str(row), seconds, why)
+
+
+def _bury(alias: str, row: OutboxMessage, setback: Setback, why: str) -> None:
+    letter = DeadLetter.of(
+        bytes(row.envelope),
+        row.task_id,
+        letter_id=f"outbox-{row.pk}-{row.parcel().id}",
+        task=row.task,
+        queue=row.queue,
+        reason="undecodable" if setback.kind == "malformed" else "rejected",
+        detail=f"The relay gave up at attempt {row.attempts}. {why}",
+        exception=type(setback.error).__name__,
+        traceback=_storable("".join(traceback.format_exception(setback.error))),
+        enqueued_at=row.created_at,
+        worker=f"relay@{socket.gethostname()}",
+    )
+    with transaction.atomic(alias):
+        letter.save(using=alias)
+        row.delete(using=alias)
+    logger.error("Outbox row %r is now a dead letter. %s", str(row), letter.detail)
+
+
+def _storable(text: str) -> str:
+    return text[-_LONGEST_TEXT:].encode(errors="replace").decode().replace("\0", "\\0")

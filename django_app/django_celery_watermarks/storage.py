@@ -1,0 +1,56 @@
+"""What the core asks of Django."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from asgiref.sync import sync_to_async
+from celery import Celery
+from django.db import connections, transaction
+
+from celery_watermarks.outbox import Parcel, Run, continues_accepted_work
+from django_celery_watermarks import conf, inbox
+from django_celery_watermarks.outbox import write_rows
+
+T = TypeVar("T")
+
+
+def _database(using: str | None) -> str:
+    return conf.database_for(inbox.open_database.get() if using is None else using)
+
+
+class DjangoStorage:
+    def write(self, app: Celery, parcels: Sequence[Parcel], using: str | None) -> None:
+        paced = conf.options().pace_all and not continues_accepted_work()
+        write_rows(app, parcels, _database(using), paced=paced)
+
+    def spill(self, app: Celery, parcels: Sequence[Parcel], using: str | None) -> None:
+        alias = _database(using)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            # `delay()` works in an async view, and must not stop working when the queue fills.
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(_spill_and_disconnect, app, parcels, alias).result()
+        return write_rows(app, parcels, alias, paced=True)
+
+    def on_commit(self, action: Callable[[], object], using: str | None) -> None:
+        transaction.on_commit(action, _database(using))
+
+    async def outside_event_loop(self, action: Callable[[], T]) -> T:
+        return await sync_to_async(action)()
+
+    def run_once(self, run: Run) -> Any:
+        return inbox.run_once(run, conf.database_for(run.task.using))
+
+
+def _spill_and_disconnect(app: Celery, parcels: Sequence[Parcel], alias: str) -> None:
+    try:
+        write_rows(app, parcels, alias, paced=True)
+    finally:
+        connections[alias].close()

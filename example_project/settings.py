@@ -1,0 +1,47 @@
+"""Settings for a developer's machine. Give a real site its own SECRET_KEY and ALLOWED_HOSTS."""
+
+import os
+from pathlib import Path
+
+SECRET_KEY = os.environ.get("SHOP_SECRET_KEY", "only-for-the-example")
+ALLOWED_HOSTS = ["localhost", "127.0.0.1"]
+ROOT_URLCONF = "example_project.urls"
+TIME_ZONE = "UTC"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
+
+INSTALLED_APPS = ["django_celery_watermarks", "example_project.shop"]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django_celery_watermarks.middleware.QueueSaturatedMiddleware",
+]
+
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": os.environ.get("SHOP_DATABASE", Path(__file__).with_name("shop.sqlite3")),
+        "ATOMIC_REQUESTS": True,
+        # The site, the workers and the relay all write, so each must wait for its turn.
+        "OPTIONS": {
+            "init_command": "PRAGMA journal_mode = WAL",
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 30,
+        },
+    }
+}
+
+CELERY_BROKER_URL = os.environ.get("SHOP_BROKER_URL", "watermarks://localhost:6379/0")
+CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "watermarks": {
+        "*": {"soft": 1_000, "hard": 10_000, "hard_bytes": "200MB"},
+        "orders": {"soft": 100, "hard": 200},
+        # The books must take every entry, so this queue warns and never refuses.
+        "ledger": {"soft": 1_000},
+    },
+}
+CELERY_TASK_QUEUES = {name: {} for name in ("celery", "exports", "ledger", "orders", "receipts")}
+CELERY_RESULT_BACKEND = CELERY_BROKER_URL
+CELERY_TASK_IGNORE_RESULT = True

@@ -1,0 +1,1 @@
+"""Orders, their receipts and ledger entries, and exports."""
