@@ -76,7 +76,7 @@ class Publishing:
         self._catalog = catalog
         self._idempotency_ms = int(idempotency_seconds * 1000)
         node = producer.node.encode(errors="replace")[:_LONGEST_NODE_NAME]
-        self._producer = (node, int(producer.tau_seconds * 1000))
+        self.producer = (node, int(producer.tau_seconds * 1000))
         self._is_sharded = session.server.endpoint.is_sharded
 
     def publish(
@@ -165,7 +165,7 @@ class Publishing:
                 stored = join_message(message.task_id, message.envelope)
                 arguments += (message.id, message.admission.value, message.lane, message.due_ms)
                 arguments += (message.idempotency_key, stored)
-        arguments += self._producer
+        arguments += self.producer
         if any(message.idempotency_key for message in messages):
             # Keys in a slot of their own could not be used up in the same step as the store.
             own = session.keys.of_queue(messages[0].queue, ("key_tasks", "key_expiry"))
