@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from celery import Celery, Task, signals
+from celery.exceptions import NotRegistered, Reject, TaskRevokedError
 from kombu.utils.functional import retry_over_time
 
 from celery_watermarks import apps
@@ -31,6 +32,7 @@ logger = logging.getLogger("celery_watermarks")
 
 ERRBACK = "celery_watermarks.answer_failure"
 _OUTAGE_PATIENCE = 120
+_BURIALS = (NotRegistered, Reject, TaskBuried, TaskRevokedError)
 
 
 @dataclass(frozen=True)
@@ -127,10 +129,9 @@ def _as_remote(error: Any, traceback: Any, with_traceback: bool) -> RemoteError:
     error = error.exc if type(error).__name__ == "ExceptionWithTraceback" else error
     if isinstance(error, RemoteError):
         code, message = error.code, error.message
-    elif isinstance(error, TaskBuried):
-        code, message = "buried", str(error)
     else:
-        code, message = "internal", f"{type(error).__name__}: {error}" if error else "It failed."
+        code = "buried" if isinstance(error, _BURIALS) else "internal"
+        message = f"{type(error).__name__}: {error}" if error else "It failed."
     return RemoteError(code, message, str(traceback or "") if with_traceback else "")
 
 

@@ -138,9 +138,8 @@ class Client:
         return by_pid.get(pid) or by_pid.setdefault(pid, self._open_replies())
 
     def _open_replies(self) -> Replies:
-        name = naming.REPLIES_PREFIX + (
-            self._name or naming.ANONYMOUS_PREFIX + secrets.token_hex(8)
-        )
+        prefix = naming.REPLIES_PREFIX if self._name else naming.ANONYMOUS_PREFIX
+        name = prefix + (self._name or secrets.token_hex(8))
         mailbox = Mailbox(self._requests.app, name, expires=self._expires)
         return Replies(mailbox, durable=self._name is not None)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import random
 import secrets
 import threading
@@ -31,6 +32,13 @@ _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE = 1.0
 # Stalls belong to one episode until the source is drained, or none has come for this long.
 _EPISODE_GAP = 60.0
+
+# A send takes locks of Celery's. A pool child that was forked meanwhile would find them held.
+_no_fork = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_no_fork.release
+    )
 
 
 class Dispatcher:
@@ -95,7 +103,8 @@ class Dispatcher:
             for envelope in envelopes:
                 if self._stop.is_set() or not self._holds_lease():
                     return
-                self.outcomes[self._enqueuer.enqueue(envelope)] += 1
+                with _no_fork:
+                    self.outcomes[self._enqueuer.enqueue(envelope)] += 1
                 done, self._pause = envelope, _SHORTEST_PAUSE
         finally:
             if done:

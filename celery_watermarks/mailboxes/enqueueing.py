@@ -56,17 +56,18 @@ class Enqueuer:
         except ValueError as error:
             return self._bury(envelope, "undecodable", f"The payload is wrong: {error}.")
 
-        first: Reply | str = envelope.cursor
+        first_cursor = envelope.cursor
         if envelope.idempotency_key and envelope.reply_to:
             ticket, settings = self._ticket(envelope), apps.link_of(self.app).store.settings
-            first = self.dispatch.join_call(
+            found = self.dispatch.join_call(
                 ticket.call_id, settings.idempotency_seconds, ticket.caller
             )
-            if isinstance(first, Reply):
-                answering.deliver(self.app, self.source, ticket.caller, first)
+            if isinstance(found, Reply):
+                answering.deliver(self.app, self.source, ticket.caller, found)
                 return "answered"
+            first_cursor = found
         try:
-            self._send(route, argument, self._options(envelope, route, first))
+            self._send(route, argument, self._options(envelope, route, first_cursor))
         except _HOPELESS as error:
             return self._bury(envelope, "rejected", f"It cannot be sent as a task: {error}")
         except QueueSaturated as refusal:

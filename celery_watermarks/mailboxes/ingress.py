@@ -79,7 +79,6 @@ class Ingress:
         """
         name = self.source.name
         dispatch = MailboxDispatch(MailboxScripts(apps.link_of(self.app).store, name))
-        # Not one from the app's pool, whose lock a worker's fork could copy while it is held.
         with self.app.connection_for_write() as connection:
             enqueuer = Enqueuer(
                 self.app, name, self._routes, self._tracebacks, dispatch, connection

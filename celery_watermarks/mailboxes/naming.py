@@ -9,7 +9,7 @@ from celery_watermarks import values
 
 LONGEST_NAME = 255
 REPLIES_PREFIX = "replies."
-ANONYMOUS_PREFIX = "anonymous."
+ANONYMOUS_PREFIX = "anonymous-replies."
 ANONYMOUS_EXPIRES = 60 * 60.0
 
 Key = str | int | UUID
@@ -35,7 +35,7 @@ def read_key(what: str, key: object) -> str:
 
 def default_expiry(mailbox: str) -> float | None:
     """A late reply may bring an anonymous client's mailbox back, so the name alone must say."""
-    return ANONYMOUS_EXPIRES if mailbox.startswith(REPLIES_PREFIX + ANONYMOUS_PREFIX) else None
+    return ANONYMOUS_EXPIRES if mailbox.startswith(ANONYMOUS_PREFIX) else None
 
 
 def digest(*parts: object) -> str:

@@ -38,7 +38,7 @@ def known_class(full_name: str) -> Any:
     from google.protobuf.descriptor_pool import Default
 
     try:
-        return class_of(Default().FindMessageTypeByName(full_name))  # type: ignore[no-untyped-call]
+        return class_of(Default().FindMessageTypeByName(full_name))
     except KeyError:
         return None
 

@@ -42,7 +42,7 @@ class MailboxLog:
         admission: Admission = Admission.ORDINARY,
     ) -> str:
         """Returns its cursor, or that of the first envelope with this key in so many seconds."""
-        queue, producer = self._scripts.queue, self._store.publishing._producer
+        queue, producer = self._scripts.queue, self._store.publishing.producer
         serial = _LEAST_SERIAL + secrets.randbelow(_LEAST_SERIAL)
         arguments = (envelope, key or secrets.token_hex(12), ms(seconds), admission.value, serial)
         flags: Flags = "allow-oom" if admission.exempt else ""

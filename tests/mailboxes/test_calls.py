@@ -76,13 +76,13 @@ def test_a_handler_that_is_buried_answers_too(make_service, make_client):
     assert "raise ValueError(text)" in error_of(call, "test", "fail", "boom").traceback
     assert call("test", "die_once", "survivor") == "survivor"
     assert "TimeLimitExceeded" in error_of(call, "test", "overrun").message
-    assert error_of(call, "test", "reject_it").code in ("internal", "buried")
+    assert error_of(call, "test", "reject_it").code == "buried"
     for method, reason in [
         ("die", "delivery_limit"),
-        ("unknown_to_workers", "unregistered"),
+        ("unknown_to_workers", "NotRegistered"),
         ("expired", "expired"),
     ]:
-        error = error_of(call, "test", method, timeout=15)
+        error = error_of(call, "test", method)
         assert (error.code, reason in error.message) == ("buried", True)
 
 
@@ -164,6 +164,21 @@ def test_a_reply_is_admitted_at_maxmemory(make_service, make_client, ledger, cli
     client.config_set("maxmemory", 1000)
     ledger.open_gate()
     assert call.result() == "answer"
+
+
+def test_a_reply_waits_out_an_outage(make_service, make_client, ledger, client, server):
+    project = make_service()
+    project.worker()
+    call = make_client(project).submit("test", "hold", "answer")
+    wait_for(lambda: ledger.count("started"))
+    client.save()
+    server.kill()
+    ledger.open_gate()
+    wait_for(lambda: ledger.count("done"))
+    server.start()
+
+    assert call.result() == "answer"
+    assert ledger.count("started") == 1
 
 
 def test_a_descriptor_gives_handlers_and_typed_clients(make_service, make_client):

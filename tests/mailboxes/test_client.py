@@ -132,7 +132,7 @@ def test_a_late_reply_to_an_anonymous_client_expires(project, make_client, clien
     with make_client(project) as caller:
         caller.submit("shop", "Get")
     answer(project, *project.mailbox.pull())
-    (meta,) = client.keys("*replies.anonymous*:meta")
+    (meta,) = client.keys("*anonymous-replies*:meta")
     assert client.hget(meta, "expires") == b"3600000"
 
 

@@ -102,8 +102,6 @@ def test_each_envelope_is_enqueued_once_and_in_order_while_dispatchers_are_kille
     for number in range(envelopes):
         project.mailbox.send(number, **NOTE)
     dispatchers = [start_dispatcher(project) for _ in range(2)]
-    wait_for(lambda: project.status().depth == 50)
-    project.worker()
     depths, unacknowledged = [], []
 
     def enqueued():
@@ -114,6 +112,8 @@ def test_each_envelope_is_enqueued_once_and_in_order_while_dispatchers_are_kille
     def acknowledged():
         return project.status("mailbox:orders").counters.get("acknowledged", 0)
 
+    wait_for(lambda: project.status().depth and enqueued() == 50)
+    project.worker(wait=False)
     for moment in sorted(random.sample(range(51, envelopes * 3 // 4), kills)):
         wait_for(lambda: enqueued() >= moment)  # noqa: B023
         active = wait_for(lambda: [each for each in dispatchers if ACTIVE in each.log()])
@@ -127,4 +127,5 @@ def test_each_envelope_is_enqueued_once_and_in_order_while_dispatchers_are_kille
     print(f"Enqueued but not acknowledged at each kill: {unacknowledged}")
     assert ledger.names("done") == list(range(envelopes))
     assert enqueued() == envelopes
-    assert max(depths) <= 50
+    assert max(depths) == 50
+    assert kills < 10 or any(unacknowledged), "No kill came between an enqueue and its ack."

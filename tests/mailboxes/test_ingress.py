@@ -1,7 +1,11 @@
 """What the dispatcher enqueues. It runs in the test's process, and no worker does."""
 
+import os
+import threading
+import time
+
 import pytest
-from celery import Celery
+from celery import Celery, signals
 
 from celery_watermarks import ConfigurationError, QueueSaturated, apps
 from celery_watermarks.errors import StoreUnavailable
@@ -9,7 +13,7 @@ from celery_watermarks.mailboxes import Envelope, Ingress, Mailbox, RemoteError,
 from celery_watermarks.operations import letters
 from tests.mailboxes import shop_pb2
 from tests.mailboxes.queues import letters_of, take_payloads, take_tasks
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE, wait_for
 
 NOTE = {"service": "test", "method": "note"}
 
@@ -161,6 +165,25 @@ def test_a_dispatcher_outlasts_an_outage(make_service, dispatch_in_thread, serve
 
     project.mailbox.send("after", **NOTE)
     assert wait_for(lambda: take_payloads(project)) == ["after"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_never_copies_a_lock_that_a_send_holds(make_service, dispatch_in_thread):
+    project, lock, sending = make_service(), threading.Lock(), threading.Event()
+
+    @signals.before_task_publish.connect
+    def hold_a_lock(**_):
+        with lock:
+            sending.set()
+            time.sleep(0.3)
+
+    project.mailbox.send(1, **NOTE)
+    dispatch_in_thread(project.app.ingress)
+    assert sending.wait(PATIENCE)
+    if not (child := os.fork()):
+        os._exit(lock.locked())
+    signals.before_task_publish.disconnect(hold_a_lock)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_mistakes_in_the_routes_are_refused_at_once():
