@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from celery_watermarks.mailboxes import Envelope, RemoteError, envelope_pb2
+from celery_watermarks.mailboxes.showing import show
 from tests.mailboxes import shop_pb2
 
 JSON = st.recursive(
@@ -95,6 +96,14 @@ def test_a_malformed_envelope_says_why_and_keeps_its_reply_address(fields, why):
     read = Envelope.from_bytes(data)
     assert why in read.malformed
     assert read.reply_to == "me"
+
+
+def test_an_operator_is_shown_the_route_the_payload_and_the_headers():
+    headers = {"a": "b", "idempotency_key": "k", "correlation_id": "c", "reply_to": "me"}
+    assert show(WRITTEN) == ("shop.Orders.Get", '{"id": 7}', headers)
+    assert show(Envelope(payload=shop_pb2.Order(id=7)).to_bytes()).payload == "id: 7"
+    assert show(Envelope(payload=b"\xff").to_bytes()) == (None, "b'\\xff'", {})
+    assert show(b"\xff") is None
 
 
 def test_the_generated_code_has_the_fields_of_the_proto_file():

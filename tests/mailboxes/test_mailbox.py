@@ -8,8 +8,8 @@ from celery_watermarks import ConfigurationError, MessageTooLarge, apps
 from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.mailboxes import InvalidPayload, Mailbox, UnknownCursor
 from celery_watermarks.store import mailbox_log
+from devtools.proxy import Proxy
 from devtools.servers import HOST
-from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE, wait_for
 
 
