@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, Protocol
-from weakref import WeakKeyDictionary
+from typing import Protocol
 
 from celery import Celery
 
+from celery_watermarks.errors import WatermarksError
 from celery_watermarks.records import Letter
+
+
+class ArchiveUnavailable(WatermarksError):
+    """The archive cannot be read or written for now. New letters wait in Redis."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,14 @@ class Selection:
 
 class Archive(Protocol):
     def add(self, letters: Sequence[Letter]) -> None:
-        """Durably, before it returns. A letter that it already has changes nothing."""
+        """Letters that nothing else holds. If it cannot write them now, it keeps trying."""
+
+    def take_over(self, letters: Sequence[Letter], still_held: Callable[[], set[str]]) -> None:
+        """Letters that Redis holds; durably, before it returns. One that it has changes nothing.
+
+        It takes only the ids that `still_held` gives while no removal can happen, so that a slow
+        caller does not bring back a letter that has been moved and replayed since.
+        """
 
     def select(self, selection: Selection) -> Iterator[Letter]:
         """Oldest first, a page at a time, so that letters may be removed meanwhile."""
@@ -45,18 +56,17 @@ class Archive(Protocol):
     def holding(self, queue: str, ids: Sequence[str]) -> AbstractContextManager[list[str]]:
         """Keep other replays off these letters. Gives those that it still has."""
 
-    def remove(
-        self, queue: str, ids: Sequence[str], fate: Literal["replayed", "discarded"]
-    ) -> list[str]:
-        """Returns those that this call removed."""
+    def remove(self, queue: str, ids: Sequence[str]) -> int:
+        """Returns how many this call removed."""
 
 
-_archives: WeakKeyDictionary[Celery, Archive] = WeakKeyDictionary()
+_find: Callable[[Celery], Archive | None] | None = None
 
 
-def register(app: Celery, archive: Archive) -> None:
-    _archives[app] = archive
+def use(find: Callable[[Celery], Archive | None]) -> None:
+    global _find
+    _find = find
 
 
 def of(app: Celery) -> Archive | None:
-    return _archives.get(app)
+    return _find(app) if _find else None

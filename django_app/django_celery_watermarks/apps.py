@@ -6,7 +6,7 @@ from celery import _state, signals
 from django.apps import AppConfig
 from django.core import checks as django_checks
 
-from celery_watermarks import install
+from celery_watermarks import archives, install
 from celery_watermarks.outbox import use_storage
 
 
@@ -17,10 +17,12 @@ class WatermarksConfig(AppConfig):
 
     def ready(self) -> None:
         from django_celery_watermarks import checks
+        from django_celery_watermarks.letters.archive import archive_of
         from django_celery_watermarks.relay.embedding import add_to_worker
         from django_celery_watermarks.storage import DjangoStorage
 
         use_storage(DjangoStorage())
+        archives.use(archive_of)
         for app in list(_state._get_active_apps()):
             install(app)
         # For an app that is made later. `@shared_task` finds its apps in the same way.

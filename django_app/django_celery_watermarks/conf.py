@@ -31,12 +31,18 @@ class Options:
     max_paced: int = 100_000
     keep_delivered_seconds: float = 48 * _HOUR
     keep_inbox_seconds: float = 7 * 24 * _HOUR
+    keep_dead_seconds: float | None = None
 
 
 def _aliases(name: str, given: object) -> tuple[str, ...]:
     if not isinstance(given, list | tuple) or not given:
         values.refuse(name, given, "a list of aliases from DATABASES")
     return tuple(values.choice(f"An item of {name}", a, list(connections)) for a in given)
+
+
+def _age_or_none(name: str, given: object) -> float | None:
+    # Zero often means "for ever", and here it would delete every letter.
+    return None if given is None else values.seconds(name, given, least=1)
 
 
 _READERS: dict[str, Callable[[str, Any], Any]] = {
@@ -49,6 +55,7 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "MAX_PACED": values.count,
     "KEEP_DELIVERED_SECONDS": values.seconds,
     "KEEP_INBOX_SECONDS": values.seconds,
+    "KEEP_DEAD_SECONDS": _age_or_none,
 }
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db import models
 from django.utils import timezone
 
-from celery_watermarks.outbox import Parcel, lineage_of
+from celery_watermarks.outbox import Parcel
+from django_celery_watermarks.letters.models import DeadLetter
+from django_celery_watermarks.letters.text import LONGEST_NAME
 
-LONGEST_NAME = 255
+__all__ = ["Backlog", "DeadLetter", "InboxEntry", "OutboxMessage", "OutboxQuerySet"]
 
 
 class Backlog(NamedTuple):
@@ -108,45 +110,3 @@ class InboxEntry(models.Model):
 
     def __str__(self) -> str:
         return f"{self.task}[{self.task_id}]"
-
-
-class DeadLetter(models.Model):
-    """A message that was given up on."""
-
-    id = models.BigAutoField(primary_key=True)
-    letter_id = models.CharField(max_length=LONGEST_NAME)
-    task = models.CharField(max_length=LONGEST_NAME, blank=True)
-    task_id = models.CharField(max_length=LONGEST_NAME, blank=True)
-    queue = models.CharField(max_length=LONGEST_NAME)
-    reason = models.CharField(max_length=32)
-    detail = models.TextField(blank=True)
-    exception = models.CharField(max_length=LONGEST_NAME, blank=True)
-    traceback = models.TextField(blank=True)
-    worker = models.CharField(max_length=LONGEST_NAME, blank=True)
-    starts = models.PositiveIntegerField(default=0)
-    buried_at = models.DateTimeField(default=timezone.now)
-    enqueued_at = models.DateTimeField(null=True, blank=True)
-    replaying_to = models.TextField(blank=True, default="")
-    envelope = models.BinaryField()
-
-    root_id = models.CharField(max_length=LONGEST_NAME, blank=True)
-    inbox_key = models.CharField(max_length=32, blank=True)
-
-    class Meta:
-        constraints = (
-            models.UniqueConstraint(fields=["queue", "letter_id"], name="watermarks_dead_unique"),
-        )
-        indexes = (
-            models.Index(fields=["task_id"], name="watermarks_dead_task_id"),
-            models.Index(fields=["root_id"], name="watermarks_dead_root"),
-            models.Index(fields=["inbox_key"], name="watermarks_dead_key"),
-        )
-
-    def __str__(self) -> str:
-        return f"{self.task}[{self.task_id}]: {self.reason}"
-
-    @classmethod
-    def of(cls, envelope: bytes, task_id: str, **fields: Any) -> DeadLetter:
-        """An unsaved letter that keeps the inbox entries which its replay would need."""
-        lineage = lineage_of(envelope, task_id)._asdict()
-        return cls(envelope=envelope, task_id=task_id, **lineage, **fields)

@@ -1,7 +1,7 @@
 """Dead letters, wherever they are: in Redis, or in the app's archive."""
 
 from celery_watermarks.archives import Selection
-from celery_watermarks.operations.letters.finding import count_by_queue, select
+from celery_watermarks.operations.letters.finding import count_by_queue, select, task_of
 from celery_watermarks.operations.letters.removing import GONE, Outcome, archive_all, discard
 from celery_watermarks.operations.letters.replaying import replay
 from celery_watermarks.operations.letters.showing import CHORD_WARNING, LetterView, view
@@ -17,5 +17,6 @@ __all__ = [
     "discard",
     "replay",
     "select",
+    "task_of",
     "view",
 ]

@@ -37,6 +37,10 @@ def count_by_queue(app: Celery) -> dict[str, int]:
     return dict(+counts)
 
 
+def task_of(letter: Letter) -> str | None:
+    return task_name_of(letter.envelope, letter.task_id)
+
+
 def _age(letter: Letter) -> float:
     return letter.buried_at
 
@@ -63,7 +67,5 @@ def _matches(letter: Letter, selection: Selection) -> bool:
         (not selection.ids or letter.id in selection.ids or letter.task_id in selection.ids)
         and (not selection.reasons or letter.reason in selection.reasons)
         and letter.buried_at >= (selection.since or 0)
-        and (
-            not selection.tasks or task_name_of(letter.envelope, letter.task_id) in selection.tasks
-        )
+        and (not selection.tasks or task_of(letter) in selection.tasks)
     )

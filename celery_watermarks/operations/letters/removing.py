@@ -53,20 +53,21 @@ def archive_all(app: Celery, most: int | None = None) -> int:
     store = apps.link_of(app).store
     holding = [queue for queue, n in store.letters.counts(store.catalog.queues()).items() if n]
     letters = (letter for queue in holding for letter in store.letters.of_queue(queue))
-    moved = 0
-    for page in pages(islice(letters, most), None):
-        archive.add(page)
-        moved += len(store.letters.remove(page[0].queue, _ids(page), "archived"))
-    return moved
+    return sum(_move(app, archive, page) for page in pages(islice(letters, most), None))
+
+
+def _move(app: Celery, archive: archives.Archive, page: Sequence[Letter]) -> int:
+    letters, queue, ids = apps.link_of(app).store.letters, page[0].queue, _ids(page)
+    archive.take_over(page, lambda: set(_ids(letters.find(queue, ids))))
+    return len(letters.remove(queue, ids, "archived"))
 
 
 def settle_in_archive(app: Celery, page: Sequence[Letter]) -> None:
     """Where there is an archive, it alone decides who gets to replay or discard a letter."""
-    if (archive := archives.of(app)) and apps.uses_watermarks(app):
-        letters, queue = apps.link_of(app).store.letters, page[0].queue
-        if in_redis := letters.find(queue, _ids(page)):
-            archive.add(in_redis)
-            letters.remove(queue, _ids(in_redis), "archived")
+    if not (archive := archives.of(app)) or not apps.uses_watermarks(app):
+        return
+    if in_redis := apps.link_of(app).store.letters.find(page[0].queue, _ids(page)):
+        _move(app, archive, in_redis)
 
 
 def remove(
@@ -79,7 +80,7 @@ def remove(
     if apps.uses_watermarks(app) and fate == "replayed":
         # No worker may now fail the result of a task that is about to run.
         apps.link_of(app).store.letters.remove(queue, ids, fate)
-    return len(archive.remove(queue, ids, fate))
+    return archive.remove(queue, ids)
 
 
 def discard(app: Celery, letters: Iterable[Letter], *, progress: Progress | None = None) -> Outcome:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import closing, nullcontext
 
 from celery import Celery
 
@@ -36,12 +36,9 @@ def replay(
         naming.check_queue_name(to)
         naming.check_is_no_mailbox(to)
     outcome = Outcome()
-    with ExitStack() as stack:
-        courier = None if apps.uses_watermarks(app) else courier_for(app)
-        if courier:
-            stack.callback(courier.close)
+    with closing(_Sender(app, force)) as sender:
         for page in removing.pages(letters, progress):
-            _replay_page(app, page, to, _Sender(app, courier, force), outcome)
+            _replay_page(app, page, to, sender, outcome)
     return outcome
 
 
@@ -56,7 +53,9 @@ def _replay_page(
     shelf = archive or apps.link_of(app).store.letters
     targets = shelf.pin(queue, {letter.id: to or queue for letter in page})
     sent, stayed = [], []
-    with archive.holding(queue, list(targets)) if archive else nullcontext(list(targets)) as held:
+    # Only another broker would store a second publish, so only there is it worth a lock.
+    ids, is_ours = list(targets), apps.uses_watermarks(app)
+    with archive.holding(queue, ids) if archive and not is_ours else nullcontext(ids) as held:
         for letter in page:
             if letter.id not in held:
                 outcome.add(0, 1)
@@ -71,19 +70,20 @@ def _replay_page(
 
 
 class _Sender:
-    def __init__(self, app: Celery, courier: Courier | None, force: bool) -> None:
+    def __init__(self, app: Celery, force: bool) -> None:
         self._app = app
-        self._courier = courier
+        self._courier = None if apps.uses_watermarks(app) else courier_for(app)
         self._force = force
-        self._full: set[str] = set()
+
+    def close(self) -> None:
+        if self._courier:
+            self._courier.close()
 
     def send(self, letter: Letter, target: str) -> str | None:
         """Returns why it did not go."""
         name = ascii((letter.queue, letter.id, round(letter.buried_at * 1000)))
         publish_id = hashlib.sha256(name.encode()).hexdigest()[:24]
         try:
-            if target in self._full:
-                return _saturated(target)
             if target.startswith(MAILBOX_PREFIX):
                 mailbox.replay(self._app, letter, publish_id, self._force)
                 return None
@@ -95,8 +95,6 @@ class _Sender:
                 [message], group=True, will_wait=True, admitted=self._force, relayed=True
             )
         except QueueSaturated as refusal:
-            if refusal.can_fit:
-                self._full.add(target)
             return "Redis is at maxmemory" if refusal.reason == "memory" else _saturated(target)
         return None
 

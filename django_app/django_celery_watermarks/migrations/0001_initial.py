@@ -9,6 +9,55 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="LetterJob",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                (
+                    "action",
+                    models.CharField(
+                        choices=[("replay", "Replay"), ("discard", "Discard")], max_length=16
+                    ),
+                ),
+                ("criteria", models.JSONField()),
+                ("to", models.TextField(blank=True)),
+                ("force", models.BooleanField(default=False)),
+                ("requested_by", models.CharField(max_length=255)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("total", models.PositiveBigIntegerField()),
+                ("done", models.PositiveBigIntegerField(default=0)),
+                (
+                    "left",
+                    models.JSONField(default=dict, help_text="How many did not go, by cause."),
+                ),
+                ("last_buried_at", models.DateTimeField(null=True)),
+                ("last_id", models.BigIntegerField(default=0)),
+                ("held_until", models.DateTimeField(default=django.utils.timezone.now)),
+                ("last_error", models.TextField(blank=True)),
+                ("is_stopping", models.BooleanField(default=False)),
+                ("finished_at", models.DateTimeField(db_index=True, null=True)),
+            ],
+            options={
+                "verbose_name": "bulk job",
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="LetterTally",
+            fields=[
+                ("kind", models.CharField(max_length=32, primary_key=True, serialize=False)),
+                ("task", models.CharField(max_length=255)),
+                ("exception", models.CharField(max_length=255)),
+                ("queue", models.CharField(max_length=255)),
+                ("reason", models.CharField(max_length=32)),
+                ("exact", models.TextField()),
+                ("buried_at", models.DateTimeField(help_text="None of them was buried later.")),
+                ("letters", models.BigIntegerField(default=0)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="DeadLetter",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
@@ -24,20 +73,36 @@ class Migration(migrations.Migration):
                 ("starts", models.PositiveIntegerField(default=0)),
                 ("buried_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("enqueued_at", models.DateTimeField(blank=True, null=True)),
-                ("replaying_to", models.TextField(blank=True, default="")),
                 ("envelope", models.BinaryField()),
+                ("kind", models.CharField(editable=False, help_text="Its tally.", max_length=32)),
+                (
+                    "exact",
+                    models.TextField(blank=True, help_text="JSON of the names that fit no column."),
+                ),
+                (
+                    "searchable",
+                    models.TextField(blank=True, help_text="Its arguments and detail, redacted."),
+                ),
+                ("replaying_to", models.TextField(blank=True, default="")),
                 ("root_id", models.CharField(blank=True, max_length=255)),
                 ("inbox_key", models.CharField(blank=True, max_length=32)),
             ],
             options={
+                "permissions": (
+                    ("replay_deadletter", "Can replay dead letter"),
+                    ("discard_deadletter", "Can discard dead letter"),
+                ),
+                "default_permissions": ("view",),
                 "indexes": [
+                    models.Index(fields=["buried_at", "id"], name="watermarks_dead_age"),
+                    models.Index(fields=["kind", "buried_at", "id"], name="watermarks_dead_kind"),
                     models.Index(fields=["task_id"], name="watermarks_dead_task_id"),
                     models.Index(fields=["root_id"], name="watermarks_dead_root"),
                     models.Index(fields=["inbox_key"], name="watermarks_dead_key"),
                 ],
                 "constraints": [
                     models.UniqueConstraint(
-                        fields=("queue", "letter_id"), name="watermarks_dead_unique"
+                        fields=("letter_id", "queue"), name="watermarks_dead_unique"
                     )
                 ],
             },
@@ -65,6 +130,18 @@ class Migration(migrations.Migration):
                 "verbose_name_plural": "inbox entries",
                 "indexes": [models.Index(fields=["created_at", "id"], name="watermarks_inbox_age")],
             },
+        ),
+        migrations.CreateModel(
+            name="Queue",
+            fields=[],
+            options={
+                "permissions": (("control_queue", "Can pause, resume and override queue"),),
+                "proxy": True,
+                "default_permissions": ("view",),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_celery_watermarks.lettertally",),
         ),
         migrations.CreateModel(
             name="OutboxMessage",

@@ -16,6 +16,7 @@ from django import db
 
 from celery_watermarks.outbox import Courier, courier_for
 from django_celery_watermarks import conf
+from django_celery_watermarks.letters.upkeep import Upkeep
 from django_celery_watermarks.pruning import Pruner
 from django_celery_watermarks.relay.batches import Relay
 from django_celery_watermarks.relay.waking import Alarm, alarm_for
@@ -71,6 +72,7 @@ class _Loop:
         self._app = app
         self._alias = alias
         self._stopping = stopping
+        self._upkeep = Upkeep(app, alias)
         self._pause = _SHORTEST_PAUSE
         self._complained_at = -math.inf
 
@@ -103,10 +105,10 @@ class _Loop:
             if self._complained_at > -math.inf:
                 logger.warning("The relay of database %r works again.", self._alias)
                 self._complained_at = -math.inf
-            has_more_to_prune = pruner.step()
+            has_more_chores = pruner.step() | self._upkeep.step()
             if progress.moved:
                 self._pause = _SHORTEST_PAUSE
-            if has_more_to_prune or (progress.more and progress.moved):
+            if has_more_chores or (progress.more and progress.moved):
                 continue
             seconds = conf.options().poll_seconds
             if progress.waits_for_room:

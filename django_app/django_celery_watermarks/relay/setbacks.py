@@ -12,6 +12,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from celery_watermarks.outbox import Setback
+from django_celery_watermarks import conf
+from django_celery_watermarks.letters import rows as letter_rows
+from django_celery_watermarks.letters.text import storable
 from django_celery_watermarks.models import DeadLetter, OutboxMessage
 
 logger = logging.getLogger("celery_watermarks")
@@ -61,10 +64,11 @@ def _bury(alias: str, row: OutboxMessage, setback: Setback, why: str) -> None:
         worker=f"relay@{socket.gethostname()}",
     )
     with transaction.atomic(alias):
-        letter.save(using=alias)
+        # Another database may have the letters. It commits first, and ignores a repeat.
+        letter_rows.table().bulk_create([letter_rows.made_searchable(conf.celery_app(), letter)])
         row.delete(using=alias)
     logger.error("Outbox row %r is now a dead letter. %s", str(row), letter.detail)
 
 
 def _storable(text: str) -> str:
-    return text[-_LONGEST_TEXT:].encode(errors="replace").decode().replace("\0", "\\0")
+    return storable(text[-_LONGEST_TEXT:])

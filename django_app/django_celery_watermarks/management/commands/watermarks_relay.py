@@ -9,6 +9,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from celery_watermarks.outbox import courier_for
 from django_celery_watermarks import conf
+from django_celery_watermarks.letters.upkeep import Upkeep
 from django_celery_watermarks.management.commands._base import OutboxCommand
 from django_celery_watermarks.models import OutboxMessage
 from django_celery_watermarks.pruning import Pruner
@@ -19,14 +20,14 @@ logger = logging.getLogger("celery_watermarks")
 
 
 class Command(OutboxCommand):
-    help = "Publish committed outbox rows, and prune old ones, until SIGTERM or Ctrl-C."
+    help = "Publish committed outbox rows, tend the dead letters and prune, until SIGTERM or Ctrl-C."
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
         parser.add_argument(
             "--once",
             action="store_true",
-            help="Relay what can go now, prune, and exit; with code 1 if the broker is down.",
+            help="Do what can be done now, and exit; with code 1 if the broker is down.",
         )
 
     def handle(self, *args: Any, once: bool, database: Any, verbosity: int, **_: Any) -> None:
@@ -51,5 +52,6 @@ class Command(OutboxCommand):
         pruner = Pruner(app, alias)
         while pruner.step():
             pass
+        Upkeep(app, alias).catch_up()
         if verbosity:
             self.stdout.write(summary)

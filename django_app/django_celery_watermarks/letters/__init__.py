@@ -1,0 +1,1 @@
+"""The dead letters that the database holds."""

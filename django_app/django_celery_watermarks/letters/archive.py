@@ -1,0 +1,127 @@
+"""The `DeadLetter` table, as the core's archive."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from celery import Celery
+from django import db
+from django.db import transaction
+from django.db.models import Q
+
+from celery_watermarks.archives import ArchiveUnavailable, Selection
+from celery_watermarks.records import Letter
+from django_celery_watermarks import conf
+from django_celery_watermarks.letters import recording, rows, tallies
+from django_celery_watermarks.letters.models import LetterQuerySet
+from django_celery_watermarks.letters.text import storable_name
+
+
+def archive_of(app: Celery) -> TableArchive | None:
+    return TableArchive(app) if conf.owns_outbox(app) else None
+
+
+@contextmanager
+def _reaching() -> Iterator[str]:
+    alias = rows.home()
+    try:
+        yield alias
+    except db.Error as error:
+        # Outside a request, nothing else would ever replace a broken connection.
+        if not db.connections[alias].in_atomic_block:
+            with suppress(db.Error):
+                db.connections[alias].close()
+        raise ArchiveUnavailable(
+            f"The dead letters in database {alias!r} cannot be reached. Is it up, and migrated? "
+            f"{str(error).strip()}"
+        ) from error
+
+
+@contextmanager
+def _transaction(*, durable: bool = False) -> Iterator[str]:
+    with _reaching() as alias:
+        with transaction.atomic(alias, durable=durable):
+            yield alias
+        if not db.connections[alias].in_atomic_block and not transaction.get_autocommit(alias):
+            transaction.commit(alias)
+
+
+def _named(queue: str, ids: Sequence[str]) -> LetterQuerySet:
+    return rows.table().filter(queue=storable_name(queue), letter_id__in=ids)
+
+
+class TableArchive:
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+
+    def add(self, letters: Sequence[Letter]) -> None:
+        recording.record([rows.row_of(self._app, letter) for letter in letters])
+
+    def take_over(self, letters: Sequence[Letter], still_held: Callable[[], set[str]]) -> None:
+        new = [rows.row_of(self._app, letter) for letter in letters]
+        # Durable, since the caller's rollback would otherwise lose what Redis is about to delete.
+        with _transaction(durable=True) as alias:
+            tallies.lock(alias, new)
+            held = still_held()
+            rows.table().bulk_create(row for row in new if row.letter_id in held)
+            tallies.drop_empty(alias, new)
+
+    def select(self, selection: Selection) -> Iterator[Letter]:
+        found = rows.table()
+        if ids := [storable_name(id) for id in selection.ids]:
+            found = found.filter(Q(letter_id__in=ids) | Q(task_id__in=ids))
+        names = {"task": selection.tasks, "queue": selection.queues, "reason": selection.reasons}
+        if given := {f"{k}__in": [storable_name(n) for n in v] for k, v in names.items() if v}:
+            found = found.filter(kind__in=tallies.LetterTally.objects.filter(**given).values("pk"))
+        if selection.since is not None:
+            found = found.filter(buried_at__gte=rows.moment(max(selection.since, 0)))
+        if selection.until is not None:
+            found = found.filter(buried_at__lte=rows.moment(selection.until))
+        with _reaching():
+            yield from rows.walk(found)
+
+    def counts(self) -> dict[str, int]:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return _counts()
+        # `queue_status` works in an async view, where Django allows no query.
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(_counts).result()
+            finally:
+                thread.submit(db.connections.close_all)
+
+    def pin(self, queue: str, targets: Mapping[str, str]) -> dict[str, str]:
+        with _transaction():
+            pins = dict(
+                _named(queue, list(targets)).locked().values_list("letter_id", "replaying_to")
+            )
+            for target in set(targets.values()):
+                ids = [id for id in pins if targets[id] == target and not (target and pins[id])]
+                pin = target and json.dumps(target)
+                _named(queue, ids).update(replaying_to=pin)
+                pins.update(dict.fromkeys(ids, pin))
+        return {id: json.loads(pin) for id, pin in pins.items() if pin}
+
+    @contextmanager
+    def holding(self, queue: str, ids: Sequence[str]) -> Iterator[list[str]]:
+        with _transaction():
+            yield list(_named(queue, ids).locked().values_list("letter_id", flat=True))
+
+    def remove(self, queue: str, ids: Sequence[str]) -> int:
+        with _reaching():
+            return _named(queue, ids).delete()[0]
+
+
+def _counts() -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    with _reaching() as alias:
+        for tally in tallies.LetterTally.objects.using(alias).only("queue", "exact", "letters"):
+            counts[rows.exact_queue(tally)] += tally.letters
+    return dict(+counts)

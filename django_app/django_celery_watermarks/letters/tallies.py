@@ -1,0 +1,69 @@
+"""Counts the letters of each kind as they come and go, so that nothing has to scan them.
+
+A writer locks the tally of a kind before it adds or deletes letters of that kind.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from django.db import connections, models
+from django.db.models import F, Value
+from django.db.models.functions import Greatest
+
+from django_celery_watermarks.letters.text import LONGEST_NAME
+
+if TYPE_CHECKING:
+    from django_celery_watermarks.letters.models import DeadLetter
+
+COPIED = ("kind", "task", "exception", "queue", "reason", "exact", "buried_at")
+
+
+class LetterTally(models.Model):
+    """The letters that share a task, an exception, a queue and a reason."""
+
+    kind = models.CharField(max_length=32, primary_key=True)
+    task = models.CharField(max_length=LONGEST_NAME)
+    exception = models.CharField(max_length=LONGEST_NAME)
+    queue = models.CharField(max_length=LONGEST_NAME)
+    reason = models.CharField(max_length=32)
+    exact = models.TextField()
+    buried_at = models.DateTimeField(help_text="None of them was buried later.")
+    letters = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.task}: {self.exception or self.reason}"
+
+
+def lock(alias: str, letters: Sequence[DeadLetter]) -> None:
+    """Until the transaction ends. It writes, since that is how SQLite's lock is taken."""
+    of_kind = {letter.kind: letter for letter in letters}
+    has_target = connections[alias].features.supports_update_conflicts_with_target
+    LetterTally.objects.using(alias).bulk_create(
+        # In one order, so that two writers cannot deadlock.
+        [LetterTally(**{n: getattr(of_kind[kind], n) for n in COPIED}) for kind in sorted(of_kind)],
+        update_conflicts=True,
+        update_fields=["reason"],
+        unique_fields=["kind"] if has_target else None,
+    )
+
+
+def adjust(alias: str, letters: Sequence[DeadLetter], sign: int) -> None:
+    times = defaultdict(list)
+    for letter in letters:
+        times[letter.kind].append(letter.buried_at)
+    for kind, buried in times.items():
+        LetterTally.objects.using(alias).filter(kind=kind).update(
+            letters=F("letters") + sign * len(buried),
+            buried_at=Greatest("buried_at", Value(max(buried))),
+        )
+
+
+def drop_empty(alias: str, letters: Sequence[DeadLetter]) -> None:
+    kinds = {letter.kind for letter in letters}
+    LetterTally.objects.using(alias).filter(kind__in=kinds, letters__lte=0).delete()
