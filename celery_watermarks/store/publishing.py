@@ -17,7 +17,7 @@ from celery_watermarks.store.session import Session, join_message
 logger = logging.getLogger("celery_watermarks")
 
 # The most that one script stores, so that none holds Redis up for long.
-PART_MESSAGES = 2_000
+PART_MESSAGES = 1_000
 PART_BYTES = 16_000_000
 
 _LONGEST_NODE_NAME = 100

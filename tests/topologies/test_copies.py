@@ -10,7 +10,7 @@ from celery_watermarks.store.publishing import PART_MESSAGES
 from celery_watermarks.store.scripts import script
 from devtools.servers import HOST, RedisServer
 from tests.support.load import Load
-from tests.support.proxy import Proxy
+from devtools.proxy import Proxy
 from tests.support.waiting import PATIENCE, wait_for
 
 IMPATIENT = {"wait_for_replicas": 1, "wait_timeout": 0.05}

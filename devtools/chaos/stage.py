@@ -1,0 +1,103 @@
+"""The servers and processes of one run."""
+
+import os
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from devtools import REPOSITORY
+from devtools.chaos.ledger import Ledger
+from devtools.processes import end, spawn
+from devtools.proxy import Proxy
+from devtools.servers import HOST, RedisServer
+
+CELERY = ("-m", "celery", "-A", "devtools.chaos.shop")
+DJANGO = ("-m", "django")
+_WORKER = (*CELERY, "worker", "--without-mingle", "--without-gossip")
+
+# Each process's arguments, whether it reaches Redis through the proxy, and its clock's error.
+SERVICES = {
+    "recycling": ((*_WORKER, "--concurrency=2", "--max-tasks-per-child=200"), False, 0),
+    "scaling": ((*_WORKER, "--autoscale=3,1"), True, 300),
+    "threads": ((*_WORKER, "--pool=threads", "--concurrency=3"), True, -300),
+    "gevent": ((*_WORKER, "--pool=gevent", "--concurrency=5"), False, 0),
+    "relay": ((*DJANGO, "watermarks_relay"), True, 0),
+}
+WORKERS = [name for name in SERVICES if name != "relay"]
+
+
+class Stage(ExitStack):
+    """Processes start in `directory`, so a copy of the package there is the one that they run."""
+
+    def __init__(self, scheme: str, directory: Path) -> None:
+        super().__init__()
+        self._scheme = scheme
+        self._directory = directory
+        self._lock = threading.Lock()
+        self._doomed: set[int] = set()
+        self.services: dict[str, subprocess.Popen[Any]] = {}
+        self.crashes = 0
+
+    def open(self) -> None:
+        self.broker = self.enter_context(
+            RedisServer("--appendonly", "yes", "--appendfsync", "always")
+        )
+        self.admin = self.enter_context(redis.Redis(HOST, self.broker.port))
+        self.proxy = self.enter_context(Proxy(self.broker.port))
+        self._ledger_port = self.enter_context(RedisServer()).port
+        self.ledger = Ledger(self._ledger_port)
+        self.output_of(*DJANGO, "migrate")
+        self.keep_services_up()
+
+    def start(self, name: str, *arguments: str, proxied: bool = False, skew: int = 0) -> Any:
+        with (self._directory / f"{name}.log").open("ab") as log:
+            options = self._options(proxied, skew)
+            process = spawn([sys.executable, *arguments], stdout=log, stderr=log, **options)
+        self.callback(end, process)
+        return process
+
+    def output_of(self, *arguments: str) -> str:
+        options = self._options(proxied=False, skew=0)
+        return subprocess.check_output([sys.executable, *arguments], text=True, **options)
+
+    def signal(
+        self, name: str, number: int, *, whole_group: bool = False, ends: bool = True
+    ) -> None:
+        with self._lock, suppress(ProcessLookupError):
+            process = self.services[name]
+            if process.poll() is None:
+                self._doomed.update([process.pid] if ends else [])
+                (os.killpg if whole_group else os.kill)(process.pid, number)
+
+    def keep_services_up(self, *, skewed: bool = True) -> None:
+        """As systemd would."""
+        with self._lock:
+            for name, (arguments, proxied, skew) in SERVICES.items():
+                if earlier := self.services.get(name):
+                    if earlier.poll() is None:
+                        continue
+                    self.crashes += earlier.pid not in self._doomed
+                    end(earlier)
+                named = [f"--hostname={name}@chaos"] if name in WORKERS else []
+                self.services[name] = self.start(
+                    name, *arguments, *named, proxied=proxied, skew=skew * skewed
+                )
+
+    def _options(self, proxied: bool, skew: int) -> dict[str, Any]:
+        port = self.proxy.port if proxied else self.broker.port
+        environment = {
+            **os.environ,
+            "PYTHONPATH": str(REPOSITORY),
+            "C_FORCE_ROOT": "1",
+            "DJANGO_SETTINGS_MODULE": "devtools.chaos.settings",
+            "CHAOS_BROKER_URL": f"{self._scheme}://{HOST}:{port}/0",
+            "CHAOS_LEDGER_PORT": str(self._ledger_port),
+            "CHAOS_DATABASE": str(self._directory / "shop.sqlite3"),
+            "CHAOS_CLOCK_SKEW": str(skew),
+        }
+        return {"cwd": self._directory, "env": environment}

@@ -1,0 +1,26 @@
+import pytest
+
+from devtools.servers import HOST, RedisServer
+from devtools.proxy import Proxy
+
+
+@pytest.fixture
+def server():
+    with RedisServer("--appendonly", "yes") as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxied(make_project, proxy):
+    """`make_project`, for a project that reaches Redis through the proxy."""
+
+    def make(**options):
+        return make_project(broker_url=f"watermarks://{HOST}:{proxy.port}/0", options=options)
+
+    return make

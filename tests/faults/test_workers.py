@@ -1,0 +1,112 @@
+"""Workers that freeze, die, recycle their children, scale, and change their queues."""
+
+import os
+import random
+import signal
+
+import pytest
+
+from tests.support.load import Load
+from tests.support.project import POOLS
+from tests.support.waiting import PATIENCE, wait_for
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+def test_a_worker_that_wakes_after_its_lease_cannot_end_anothers(make_project, ledger, pool):
+    project = make_project(options={"lease_seconds": 1}, tasks=["tests.faults.tasks"])
+    sleeper = project.worker(pool=pool)
+    project.hold_at_own_gate.delay()
+    wait_for(lambda: ledger.count("started"))
+
+    os.killpg(sleeper.pid, signal.SIGSTOP)
+    heir = make_project(tasks=["tests.faults.tasks"]).worker(pool=pool)
+    wait_for(lambda: ledger.count("started") == 2)
+    os.killpg(sleeper.pid, signal.SIGCONT)
+    sleeper.wait_for_log("lapsed")
+    ledger.open_gate(sleeper.name)
+    sleeper.wait_for_log("succeeded")
+    assert sleeper.stop() == 0
+
+    assert project.status().leased == 1
+    ledger.open_gate(heir.name)
+    project.wait_until_drained()
+    assert ledger.count("started") == 2
+
+
+@pytest.mark.parametrize("rounds", [1, pytest.param(5, marks=pytest.mark.long)])
+@pytest.mark.parametrize("pool", POOLS)
+def test_signals_at_random_moments(make_project, ledger, pool, rounds):
+    chance = random.Random(f"{pool}{rounds}")
+    project = make_project(options={"lease_seconds": 1, "delivery_limit": 100})
+    signals = [signal.SIGTERM, signal.SIGQUIT, signal.SIGKILL] * rounds
+    chance.shuffle(signals)
+    sent = 0
+
+    for number in signals:
+        for _ in range(20):
+            project.work.delay(sent, chance.uniform(0, 0.05))
+            sent += 1
+        target = ledger.count("started") + chance.randint(1, 10)
+        worker = project.worker(pool=pool, wait=False)
+        wait_for(lambda: ledger.count("started") >= target)  # noqa: B023
+        worker.popen.send_signal(number)
+        worker.popen.wait(PATIENCE)
+        worker.kill()
+    project.worker(pool=pool)
+
+    project.wait_until_drained()
+    assert set(ledger.names("done")) == set(range(sent))
+    assert project.status().dead == 0
+
+
+@pytest.mark.parametrize("option", ["--max-tasks-per-child=3", "--autoscale=4,1"])
+def test_a_pool_whose_children_come_and_go_runs_each_task_once(
+    make_project, ledger, monkeypatch, option
+):
+    monkeypatch.setenv("AUTOSCALE_KEEPALIVE", "0.2")
+    project = make_project()
+    worker = project.worker(option, pool="prefork")
+
+    for burst in (range(15), range(15, 30)):
+        for number in burst:
+            (project.work.si(number, 0.05) | project.note.si(-number - 1)).delay()
+        project.wait_until_drained()
+
+    assert sorted(ledger.names("done")) == list(range(-30, 30))
+    assert len({entry.pid for entry in ledger.entries("done")}) > 1
+    assert worker.stop() == 0
+
+
+@pytest.mark.parametrize("pool", [*POOLS[:3], pytest.param("gevent", marks=pytest.mark.long)])
+def test_adding_and_cancelling_a_consumer_under_load(make_project, ledger, pool):
+    project = make_project(options={"lease_seconds": 600})
+    project.worker("--queues=other", pool=pool)
+
+    def order(command):
+        assert command("celery", reply=True, limit=1, timeout=PATIENCE)
+
+    order(project.app.control.add_consumer)
+    with Load(project, pause=0.002) as load:
+        load.wait_for_progress()
+        for _ in range(3):
+            order(project.app.control.cancel_consumer)
+            wait_for(lambda: (now := project.status()).leased == 0 and now.ready > 10)
+            order(project.app.control.add_consumer)
+            load.wait_for_progress()
+
+    load.assert_none_is_missing()
+    assert sorted(ledger.names("done")) == load.accepted
+
+
+@pytest.mark.parametrize("pool", ["prefork", "solo", "gevent"])
+def test_a_cold_shutdown_gives_a_running_task_back(make_project, ledger, pool):
+    project = make_project(options={"lease_seconds": 600})
+    project.hold.delay("job")
+    worker = project.worker(pool=pool)
+    wait_for(lambda: ledger.count("started"))
+
+    worker.popen.send_signal(signal.SIGQUIT)
+    worker.popen.wait(PATIENCE)
+
+    status = project.status()
+    assert (status.ready, status.dead, ledger.count("done")) == (1, 0, 0)
