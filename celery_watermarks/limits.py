@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import Any
 
 from celery_watermarks import values
 from celery_watermarks.errors import ConfigurationError
@@ -16,6 +17,7 @@ OVERFLOW_POLICIES = ("reject-publish", "reject-publish-dlx", "drop-head")
 MAILBOX_PREFIX = "mailbox:"
 
 _WILDCARD = re.compile(r"\*|\?|\[!?.[^\]]*\]")
+_CEILINGS = {"hard": "ceiling", "hard_bytes": "ceiling_bytes"}
 _READERS: dict[str, Callable[[str, object], object]] = {
     "soft": partial(values.count, least=1),
     "hard": values.count,
@@ -68,13 +70,37 @@ class Limits:
             limits = dataclasses.replace(limits, hard_bytes=declared.hard_bytes, ceiling_bytes=None)
         return limits
 
+    def overridden(self, changes: Mapping[str, Any]) -> Limits:
+        """A ceiling keeps its ratio to its hard mark, and the marks stay in order."""
+        new = {**vars(self), **{key: changes[key] for key in changes if key in _READERS}}
+        for mark, ceiling in _CEILINGS.items():
+            old_mark, old_ceiling = getattr(self, mark), getattr(self, ceiling)
+            if new[mark] is None:
+                new[ceiling] = None
+            elif ceiling in changes:
+                given = 2 * new[mark] if new[ceiling] is None else new[ceiling]
+                new[ceiling] = max(given, new[mark])
+            elif mark in changes:
+                scaled = new[mark] * old_ceiling // old_mark if old_mark else 2 * new[mark]
+                new[ceiling] = min(scaled, 2 * values.LARGEST)
+        if new["soft"] is not None and new["hard"] is not None:
+            new["soft"] = min(new["soft"], new["hard"]) or None
+        return Limits(**new)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
     def to_json(self) -> str:
-        return json.dumps({key: value for key, value in vars(self).items() if value is not None})
+        return json.dumps(self.to_dict())
 
     @classmethod
     def from_json(cls, stored: str | bytes) -> Limits:
+        return cls.from_dict(json.loads(stored))
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Limits:
         # A later release may store keys that this one does not know.
-        return cls(**{key: value for key, value in json.loads(stored).items() if key in _READERS})
+        return cls(**{key: value for key, value in stored.items() if key in _READERS})
 
     def __str__(self) -> str:
         unset = vars(Limits())
@@ -82,26 +108,32 @@ class Limits:
         return ", ".join(given) or "no limits"
 
 
-def parse_limits(where: str, given: object) -> Limits:
+def parse_changes(where: str, given: object) -> dict[str, Any]:
+    """Some keys of `Limits`. `None` as a value is no mark, or else the default."""
     if not isinstance(given, Mapping):
         values.refuse(where, given, "a dict such as {'soft': 1000, 'hard': 10000}, or None")
-    parsed = {}
+    parsed: dict[str, Any] = {}
     for key, value in given.items():
         values.check_known(where, key, _READERS)
-        if value is not None:
-            parsed[key] = _READERS[key](f"{where}[{key!r}]", value)
-    limits = Limits(**parsed)  # type: ignore[arg-type]
-    for lower, upper in (("soft", "hard"), ("hard", "ceiling"), ("hard_bytes", "ceiling_bytes")):
-        low, high = getattr(limits, lower), getattr(limits, upper)
+        read = _READERS[key]
+        parsed[key] = getattr(Limits, key) if value is None else read(f"{where}[{key!r}]", value)
+    for lower, upper in (("soft", "hard"), *_CEILINGS.items()):
+        low, high = parsed.get(lower), parsed.get(upper)
         if low is not None and high is not None and low > high:
             raise ConfigurationError(
                 f"In {where}, {lower} ({low}) is above {upper} ({high}). "
                 f"Lower {lower}, or raise {upper}."
             )
-        if low is None and high is not None and lower != "soft":
+    return parsed
+
+
+def parse_limits(where: str, given: object) -> Limits:
+    limits = Limits(**parse_changes(where, given))
+    for mark, ceiling in _CEILINGS.items():
+        if getattr(limits, mark) is None and getattr(limits, ceiling) is not None:
             raise ConfigurationError(
-                f"In {where}, {upper} is set without {lower}, the mark that it overdraws. "
-                f"Set {lower}, or remove {upper}."
+                f"In {where}, {ceiling} is set without {mark}, the mark that it overdraws. "
+                f"Set {mark}, or remove {ceiling}."
             )
     return limits
 
@@ -124,17 +156,26 @@ def parse_patterns(given: object) -> dict[str, Limits | None]:
     return patterns
 
 
+def is_glob(pattern: str) -> bool:
+    return bool(_WILDCARD.search(pattern))
+
+
+def matching(queue: str, patterns: Iterable[str]) -> list[str]:
+    """Strongest first: the exact name, then globs by their number of literal characters."""
+    is_mailbox = queue.startswith(MAILBOX_PREFIX)
+    found = [
+        pattern
+        for pattern in patterns
+        if pattern == queue
+        or (pattern.startswith(MAILBOX_PREFIX) == is_mailbox and fnmatchcase(queue, pattern))
+    ]
+    # The pattern itself breaks ties, so that every process picks the same one.
+    return sorted(found, key=lambda p: (p == queue, len(_WILDCARD.sub("", p)), p), reverse=True)
+
+
 def resolve(queue: str, patterns: Mapping[str, Limits], declared: Limits | None = None) -> Limits:
     """The limits of one queue. `declared` holds those of Kombu's `Queue(max_length=...)`."""
     if queue in patterns:
         return patterns[queue].with_ceilings()
-    is_mailbox = queue.startswith(MAILBOX_PREFIX)
-    matching = [
-        pattern
-        for pattern in patterns
-        if pattern.startswith(MAILBOX_PREFIX) == is_mailbox and fnmatchcase(queue, pattern)
-    ]
-    # The pattern itself breaks ties, so that every process picks the same one.
-    best = max(matching, key=lambda glob: (len(_WILDCARD.sub("", glob)), glob), default=None)
-    limits = Limits() if best is None else patterns[best]
+    limits = next((patterns[glob] for glob in matching(queue, patterns)), Limits())
     return (limits.with_hard_marks_of(declared) if declared else limits).with_ceilings()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 State = Literal["ok", "soft", "saturated"]
 
@@ -89,6 +89,27 @@ class QueueEvent:
 
 
 @dataclass(frozen=True)
+class Override:
+    """An operator's change to some limits of the queues that match a pattern."""
+
+    pattern: str
+    limits: dict[str, Any]
+    """Only the keys that it changes. `None` lifts a mark."""
+    ends_at: float
+    """A Unix time, by Redis's clock."""
+
+
+@dataclass(frozen=True)
+class Inflow:
+    """What one node sends to one queue. The rates are a second, smoothed."""
+
+    node: str
+    rate: float
+    byte_rate: float
+    total_bytes: int
+
+
+@dataclass(frozen=True)
 class QueueStatus:
     name: str
     state: State
@@ -109,6 +130,21 @@ class QueueStatus:
     drain_rate: float
     """Acknowledgements a second, smoothed."""
     counters: dict[str, int]
+    paused: bool = False
+    override: Override | None = None
+    """The strongest of those in force. The marks above have them all applied."""
+    ingress_rate: float = 0
+    """Accepted messages a second, smoothed."""
+    ingress_byte_rate: float = 0
+    full_in: float | None = None
+    """Seconds until a hard mark is met at these rates, or None if it never is."""
+    empty_in: float | None = None
+    """Seconds until nothing is ready or leased, or None if the queue is not shrinking."""
+    consumers: int = 0
+    producers: tuple[Inflow, ...] = ()
+    """Busiest first."""
+    archived: int | None = 0
+    """How many of `dead` are in the app's archive. None if that could not be read."""
 
 
 class Death(NamedTuple):

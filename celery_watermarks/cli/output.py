@@ -22,7 +22,12 @@ _WIDEST_CELL = 60
 
 
 def app_of(ctx: click.Context) -> Any:
-    return ctx.obj.app
+    app = ctx.obj.app
+    # Celery sets Django up only in a worker, and the archive and the outbox are in its database.
+    for fixup in app._fixups:
+        if worker_fixup := getattr(fixup, "worker_fixup", None):
+            worker_fixup.django_setup()
+    return app
 
 
 def print_json(value: object) -> None:

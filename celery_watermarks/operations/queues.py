@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import heapq
+import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import overload
 
 from celery import Celery
 
-from celery_watermarks import apps
+from celery_watermarks import apps, archives
 from celery_watermarks.operations.summaries import summarise
 from celery_watermarks.records import QueueStatus
 from celery_watermarks.transport.naming import check_queue_name
 
-_QUEUES_PER_ROUND_TRIP = 200
+logger = logging.getLogger("celery_watermarks")
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,34 @@ def queue_status(app: Celery) -> list[QueueStatus]: ...
 def queue_status(app: Celery, queue: str) -> QueueStatus: ...
 def queue_status(app: Celery, queue: str | None = None) -> QueueStatus | list[QueueStatus]:
     """The exact state of one queue, or of every queue."""
-    return describe(app, queue_names(app)) if queue is None else describe(app, [queue])[0]
+    return describe(app) if queue is None else describe(app, [queue])[0]
 
 
-def describe(app: Celery, queues: Sequence[str]) -> list[QueueStatus]:
-    for queue in queues:
+def describe(app: Celery, queues: Sequence[str] | None = None) -> list[QueueStatus]:
+    """By default every queue, with those of which only archived dead letters are left."""
+    for queue in queues or ():
         check_queue_name(queue)
-    store, if_new = apps.link_of(app).store, apps.limits_when_new(app)
-    return [
-        status
-        for start in range(0, len(queues), _QUEUES_PER_ROUND_TRIP)
-        for status in store.queues.describe(queues[start : start + _QUEUES_PER_ROUND_TRIP], if_new)
-    ]
+    store, archived = apps.link_of(app).store, archived_by_queue(app)
+    if queues is None:
+        queues = sorted({*queue_names(app), *(archived or ())})
+    else:
+        store.catalog.check_format()
+    statuses = []
+    for status, _ in store.queues.survey(queues, apps.limits_when_new(app)):
+        more = None if archived is None else archived.get(status.name, 0)
+        statuses.append(replace(status, dead=status.dead + (more or 0), archived=more))
+    return statuses
+
+
+def archived_by_queue(app: Celery) -> dict[str, int] | None:
+    """None if the app has an archive that cannot be read."""
+    archive = archives.of(app)
+    try:
+        return archive.counts() if archive else {}
+    except Exception as error:
+        # A database driver's message may quote its settings.
+        logger.warning("Cannot count the archived dead letters: %s.", type(error).__name__)
+        return None
 
 
 def scheduled_tasks(app: Celery, queues: Sequence[str] = ()) -> Iterator[ScheduledTask]:

@@ -10,17 +10,25 @@ that its process knows, which is how a process learns that Redis has lost its li
 
 from __future__ import annotations
 
+import json
 import logging
 import secrets
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from celery_watermarks.errors import UnsupportedStore
-from celery_watermarks.limits import Limits, resolve
+from celery_watermarks.limits import Limits
 from celery_watermarks.store.keys import FORMAT, escape, unescape
+from celery_watermarks.store.registry import MOST_NAMED, REVIEW_MS, Registry
 from celery_watermarks.store.scripts import script
-from celery_watermarks.store.server import command, evaluate
+from celery_watermarks.store.server import Call, command, evaluate
 from celery_watermarks.store.session import Session, pairs
+from celery_watermarks.store.snapshot import Snapshot
+from celery_watermarks.store.tallies import own_series, series_of
+
+__all__ = ["Catalog", "Change", "Snapshot"]
 
 logger = logging.getLogger("celery_watermarks")
 
@@ -28,15 +36,14 @@ _QUEUES_PER_ROUND_TRIP = 200
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    epoch: bytes
-    revision: int
-    spread: int
-    patterns: dict[str, Limits]
-    declared: dict[str, Limits]
+class Change:
+    """A starting process replaced a pattern's stored limits. `None` is none stored."""
 
-    def limits_of(self, queue: str) -> Limits:
-        return resolve(queue, self.patterns, self.declared.get(queue))
+    pattern: str
+    old: Limits | None
+    new: Limits | None
+    host: str
+    at: float
 
 
 @dataclass
@@ -46,6 +53,10 @@ class _Writer:
     entries: dict[str, str]
     stamp: bytes = b""
     epoch: bytes = b""
+
+
+def _limits_or_none(stored: str | bytes) -> Limits | None:
+    return Limits.from_json(stored) if stored else None
 
 
 class Catalog:
@@ -58,6 +69,7 @@ class Catalog:
                 entries[f"declared:{escape(pattern)}"] = ""
         self._configured = _Writer(entries)
         self._declared: dict[str, _Writer] = {}
+        self.registry = Registry(session)
         self.epoch = b"unknown"
 
     def register(self, queue: str, declared: Limits | None = None) -> None:
@@ -66,32 +78,46 @@ class Catalog:
             entries = {f"declared:{escape(queue)}": declared.to_json()}
             if queue not in self._declared or self._declared[queue].entries != entries:
                 self._declared[queue] = _Writer(entries)
-        snapshot = self._sync(self._configured, queue)
-        for writer in list(self._declared.values()):
-            if writer.epoch != snapshot.epoch:
-                snapshot = self._sync(writer, queue)
-        if snapshot.spread < snapshot.revision:
-            self._spread(snapshot)
-        else:
-            self._apply(snapshot, [queue])
-        self.epoch = snapshot.epoch
+        self.epoch = self._register(queue, self._configured, *self._declared.values()).epoch
 
-    def unregister(self, queue: str) -> None:
-        self._session.server.run(command("SREM", self._session.keys.registry, escape(queue)))
+    def register_only(self, queue: str) -> None:
+        """For an operator's process, whose settings may not be the fleet's: it writes none."""
+        self._register(queue, _Writer({}))
+
+    def remove(self, pattern: str) -> None:
+        removal = _Writer({f"{kind}:{escape(pattern)}": "" for kind in ("pattern", "declared")})
+        self._spread(self._sync(removal, "")[0])
+
+    def override(self, pattern: str, changes: Mapping[str, Any] | None, seconds: float) -> Snapshot:
+        """Replace a pattern's override, or with `None` remove it."""
+        self._sync(_Writer({}), "")
+        words = (f"override:{escape(pattern)}", json.dumps(changes) if changes else "")
+        call = evaluate(
+            script("override"), [self._session.keys.catalog], *words, round(seconds * 1000)
+        )
+        self._session.server.run(call)
+        snapshot = self._sync(_Writer({}), "")[0]
+        self._spread(snapshot)
+        return snapshot
 
     def read(self) -> Snapshot:
-        fields = self._session.server.run(command("HGETALL", self._session.keys.catalog))
-        return self._snapshot(pairs(fields))
+        key = self._session.keys.catalog
+        fields, (seconds, microseconds) = self._session.server.run_all(
+            [command("HGETALL", key), command("TIME")._replace(near=key.encode())]
+        )
+        self._check_format(pairs(fields).get(b"format"))
+        return Snapshot.of(pairs(fields), int(seconds) + int(microseconds) / 1e6)
+
+    def changes(self) -> list[Change]:
+        """The last hundred, oldest first."""
+        stored = self._session.server.run(command("LRANGE", self._session.keys.changes, 0, -1))
+        return [
+            Change(_name_in(field.encode()), _limits_or_none(old), _limits_or_none(new), host, at)
+            for field, old, new, host, at in map(json.loads, stored)
+        ]
 
     def queues(self) -> list[str]:
-        names: set[bytes] = set()
-        cursor = b"0"
-        while True:
-            scan = command("SSCAN", self._session.keys.registry, cursor, "COUNT", 1000)
-            cursor, page = self._session.server.run(scan)
-            names.update(page)
-            if cursor == b"0":
-                return sorted(map(unescape, names))
+        return self.registry.queues()
 
     def check_format(self) -> None:
         found = self._session.server.run(command("HGET", self._session.keys.catalog, "format"))
@@ -104,57 +130,78 @@ class Catalog:
                 f"{int(found)}, and this release reads format {FORMAT}. Upgrade celery-watermarks."
             )
 
-    def _sync(self, writer: _Writer, queue: str) -> Snapshot:
+    def _register(self, queue: str, first: _Writer, *others: _Writer) -> Snapshot:
+        snapshot, is_named, is_crowding = self._sync(first, queue)
+        for writer in others:
+            if writer.epoch != snapshot.epoch:
+                snapshot = self._sync(writer, queue)[0]
+        series = series_of(queue, snapshot.patterns, is_named)
+        self._session.run_all([self._applying(snapshot, queue, series, secrets.token_hex(6))])
+        self._spread(snapshot)
+        if is_crowding:
+            self.registry.retire_some()
+        return snapshot
+
+    def _sync(self, writer: _Writer, queue: str) -> tuple[Snapshot, bool, bool]:
+        """Also whether the queue has metrics of its own, and whether it is one more of too many."""
         keys = self._session.keys
-        entries = [word for entry in writer.entries.items() for word in entry]
-        arguments = (FORMAT, secrets.token_hex(4), writer.epoch, writer.stamp, escape(queue))
         reply = self._session.server.run(
-            evaluate(script("sync_catalog"), (keys.catalog, keys.registry), *arguments, *entries)
+            evaluate(
+                script("sync_catalog"),
+                (
+                    keys.catalog,
+                    keys.changes,
+                    keys.registry,
+                    keys.reviews,
+                    keys.named(queue),
+                    keys.tallies,
+                ),
+                *(FORMAT, secrets.token_hex(4), writer.epoch, writer.stamp),
+                *(
+                    socket.gethostname().encode(errors="replace"),
+                    escape(queue),
+                    MOST_NAMED,
+                    REVIEW_MS,
+                ),
+                *(word for entry in writer.entries.items() for word in entry),
+            )
         )
         if reply[0] == b"newer":
             self._check_format(reply[1])
-        _, writer.stamp, changes, fields = reply
-        snapshot = self._snapshot(pairs(fields))
+        _, writer.stamp, changes, fields, now_ms, is_named, is_crowding = reply
+        snapshot = Snapshot.of(pairs(fields), now_ms / 1000)
         writer.epoch = snapshot.epoch
         for field, old, new in changes:
-            before, after = (Limits.from_json(side) if side else "unset" for side in (old, new))
             logger.log(
                 logging.WARNING if old else logging.INFO,
                 "Limits for %r changed from (%s) to (%s).",
-                unescape(field.partition(b":")[2]),
-                before,
-                after,
+                _name_in(field),
+                *(_limits_or_none(side) or "unset" for side in (old, new)),
             )
-        return snapshot
-
-    def _snapshot(self, fields: dict[bytes, bytes]) -> Snapshot:
-        self._check_format(fields.get(b"format"))
-        entries: dict[bytes, dict[str, Limits]] = {b"pattern": {}, b"declared": {}}
-        for field, value in fields.items():
-            kind, _, name = field.partition(b":")
-            if kind in entries and (limits := value.partition(b" ")[2]):
-                entries[kind][unescape(name)] = Limits.from_json(limits)
-        return Snapshot(
-            epoch=fields.get(b"epoch", b""),
-            revision=int(fields.get(b"revision", 0)),
-            spread=int(fields.get(b"spread", 0)),
-            patterns=entries[b"pattern"],
-            declared=entries[b"declared"],
-        )
+        return snapshot, bool(is_named), bool(is_crowding)
 
     def _spread(self, snapshot: Snapshot) -> None:
+        if snapshot.spread >= snapshot.revision:
+            return
         queues = self.queues()
         for start in range(0, len(queues), _QUEUES_PER_ROUND_TRIP):
-            self._apply(snapshot, queues[start : start + _QUEUES_PER_ROUND_TRIP])
+            calls = [
+                # A pattern of its exact name gives a queue its own metrics.
+                self._applying(snapshot, q, own_series(q) if q in snapshot.patterns else "")
+                for q in queues[start : start + _QUEUES_PER_ROUND_TRIP]
+            ]
+            self._session.run_all(calls)
         # If this process dies first, the next one to start finishes the job.
         catalog = [self._session.keys.catalog]
         done = evaluate(script("mark_spread"), catalog, snapshot.epoch, snapshot.revision)
         self._session.server.run(done)
 
-    def _apply(self, snapshot: Snapshot, queues: list[str]) -> None:
-        session, version = self._session, (snapshot.epoch, snapshot.revision)
-        calls = [
-            (name, session.call("apply_limits", name, *version, snapshot.limits_of(name).to_json()))
-            for name in queues
-        ]
-        session.run_all(calls)
+    def _applying(
+        self, snapshot: Snapshot, queue: str, series: str, life: str = ""
+    ) -> tuple[str, Call]:
+        terms = (snapshot.epoch, snapshot.revision, snapshot.stored_for(queue))
+        return queue, self._session.call("apply_limits", queue, *terms, series, life)
+
+
+def _name_in(field: bytes) -> str:
+    return unescape(field.partition(b":")[2])

@@ -1,8 +1,15 @@
 """Every key and channel of the store. All start with `<global_keyprefix>watermarks:`.
 
-`{catalog}`           hash: `format`, `epoch`, `revision`, `spread`, `pattern:<glob>` and
-                      `declared:<queue>`. Every format keeps this key and its `format` field.
+`{catalog}`           hash: `format`, `epoch`, `revision`, `spread`, `pattern:<glob>`,
+                      `declared:<queue>` and `override:<glob>`. Every format keeps this key and its
+                      `format` field.
+`v1:{catalog}:changes` list: the last changes that starting processes made to stored limits
 `v1:{catalog}:queues` set: the names of the durable queues
+`v1:{catalog}:reviews` sorted set: queue -> when to ask whether it can be retired
+`v1:{catalog}:named`, `named_mailboxes`  sorted sets: those that have metrics of their own -> when
+                      that place is free again
+`v1:{catalog}:tallies` hash: series -> the counters of its queues that are gone
+`v1:{catalog}:tallied` sorted set: the lives that were just added to `tallies` -> when
 `v1:{catalog}:mailbox_sweep` string with a TTL: abandoned mailboxes were looked for just now
 `v1:exchange:<name>`  hash: `type`, and a field for each binding of a durable queue
 `v1:{keys}:tasks`     hash: idempotency key -> the first task's id
@@ -10,7 +17,8 @@
 
 A queue's keys are `v1:{q:<name>}:<part>`, so they share a hash tag:
 
-`meta`        hash: its limits, bytes, episode and counters. Also the channel that wakes consumers.
+`meta`        hash: its limits, bytes, episode, counters, rates (see lua/include/ingress.lua) and
+              `adopted:<source>` for a migration. Also the channel that wakes consumers.
 `messages`    hash: id -> message, for every message that is not yet acknowledged
 `ready`       sorted set: id -> place, for those that `drop-head` may drop
 `exempt`      sorted set: id -> place, for the other ready ones
@@ -25,6 +33,7 @@ A queue's keys are `v1:{q:<name>}:<part>`, so they share a hash tag:
 `letters`     hash: id -> dead letter
 `untold`      sorted set: dead letters whose waiters must be told -> when to try
 `replaying`   hash: dead letter -> the queue that a replay has begun to send it to
+`remains`     hash: what was `meta`, from the queue's deletion until its counters are in `tallies`
 `key_tasks`, `key_expiry`  on Cluster, the queue's own idempotency keys
 
 A mailbox is the queue `mailbox:<name>`. Beside `meta` and the keys of dead letters it has:
@@ -40,6 +49,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 from urllib.parse import quote, unquote
+
+from celery_watermarks.limits import MAILBOX_PREFIX
 
 FORMAT = 1
 
@@ -59,6 +70,9 @@ QUEUE_PARTS = (
     "letters",
     "untold",
     "replaying",
+    "remains",
+    "key_tasks",
+    "key_expiry",
     "log",
     "memory",
     "memory_expiry",
@@ -84,16 +98,29 @@ class Keys:
         self._root = f"{prefix}watermarks:v{FORMAT}:"
         self.catalog = f"{prefix}watermarks:{{catalog}}"
         self.registry = f"{self._root}{{catalog}}:queues"
+        self.changes = f"{self._root}{{catalog}}:changes"
+        self.reviews = f"{self._root}{{catalog}}:reviews"
+        self.tallies = f"{self._root}{{catalog}}:tallies"
+        self.tallied = f"{self._root}{{catalog}}:tallied"
         self.mailbox_sweep = f"{self._root}{{catalog}}:mailbox_sweep"
         self.idempotency = (f"{self._root}{{keys}}:tasks", f"{self._root}{{keys}}:expiry")
         # Redis shares channels between its databases.
         self._topics = f"{self._root}fanout:{db}:"
+        self._presence = f"{self._root}consumers:{db}:"
 
     def of_queue(self, queue: str, parts: tuple[str, ...]) -> tuple[bytes, ...]:
         return _queue_keys(self._root, queue, parts)
 
     def part(self, queue: str, part: str) -> bytes:
         return _queue_keys(self._root, queue, (part,))[0]
+
+    def named(self, queue: str) -> str:
+        """Mailboxes come and go, and must not crowd queues out of the metrics."""
+        return f"{self._root}{{catalog}}:named{'_mailboxes' * queue.startswith(MAILBOX_PREFIX)}"
+
+    def presence(self, queue: str) -> bytes:
+        """A silent channel, to which a queue's consumers subscribe so that they can be counted."""
+        return f"{self._presence}{escape(queue)}".encode()
 
     def exchange(self, name: str) -> str:
         return f"{self._root}exchange:{escape(name)}"

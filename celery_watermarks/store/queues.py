@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import QueueStatus, Scheduled, State
+from celery_watermarks.records import QueueStatus, Scheduled
 from celery_watermarks.store.catalog import Catalog
 from celery_watermarks.store.server import command
-from celery_watermarks.store.session import Session, pairs, split_message
+from celery_watermarks.store.session import Session, split_message
+from celery_watermarks.store.statuses import Description
+from celery_watermarks.store.tallies import Tally
 
 _PURGED_AT_ONCE = 1000
 _REVOKED_AT_ONCE = 500
+_DESCRIBED_AT_ONCE = 200
 
 
-def _state(limits: Limits, depth: int, held: int, size: int, episode: bool) -> State:
-    full = limits.hard is not None and depth >= limits.hard
-    # Bytes stop short of their mark, so they are full once a message of average size won't fit.
-    if full or (limits.hard_bytes and held and size + size / held > limits.hard_bytes):
-        return "saturated"
-    mark = limits.soft or limits.hard
-    above_half = (mark and depth > mark / 2) or (limits.hard_bytes and size > limits.hard_bytes / 2)
-    return "soft" if (mark and depth >= mark) or (episode and above_half) else "ok"
+class Survey(NamedTuple):
+    status: QueueStatus
+    tallies: list[Tally]
+    """The last is that of the queue's present series."""
 
 
 class Queues:
@@ -53,13 +55,19 @@ class Queues:
     def delete(self, queue: str) -> int:
         """Purge a queue, and forget it unless it has leased messages or dead letters."""
         purged = self.purge(queue)
-        # In this order, a queue that is used again meanwhile ends up registered.
-        self._catalog.unregister(queue)
-        if not self._session.server.run(self._session.call("delete", queue)):
-            meta = self._session.keys.part(queue, "meta")
-            if self._session.server.run(command("HEXISTS", meta, "epoch")):
-                self._catalog.register(queue)
+        self._catalog.registry.forget(queue)
+        # Whoever was registering it at that moment has brought it back, unlisted.
+        meta = self._session.keys.part(queue, "meta")
+        if self._session.server.run(command("HEXISTS", meta, "epoch")):
+            self._catalog.register_only(queue)
         return purged
+
+    def set_paused(self, queue: str, paused: bool) -> bool:
+        """Returns whether that changed anything."""
+        call = self._session.call("pause", queue, int(paused))
+        while (outcome := self._session.server.run(call)) == b"stale":
+            self._catalog.register_only(queue)
+        return bool(outcome == b"changed")
 
     def revoke(self, task_ids: Sequence[str]) -> None:
         queues = self._catalog.queues()
@@ -68,44 +76,34 @@ class Queues:
             self._session.run_all([(q, self._session.call("revoke", q, *some)) for q in queues])
 
     def describe(self, queues: Sequence[str], if_new: Callable[[str], Limits]) -> list[QueueStatus]:
-        """`if_new(name)` gives the limits of a queue that Redis does not have yet."""
-        calls = [self._session.call("describe", queue, flags="no-writes") for queue in queues]
-        statuses = []
-        for queue, reply in zip(queues, self._session.server.run_all(calls), strict=True):
-            depth, ready, leased, scheduled, dead, age_ms, rate, fields = reply
-            meta = pairs(fields)
-            limits = Limits.from_json(meta[b"limits"]) if b"limits" in meta else if_new(queue)
-            size, held = int(meta.get(b"bytes", 0)), ready + leased + scheduled
-            counters = {
-                field.removeprefix(b"count:").decode(): int(value)
-                for field, value in sorted(meta.items())
-                if field.startswith(b"count:")
-            }
-            statuses.append(
-                QueueStatus(
-                    name=queue,
-                    state=_state(limits, depth, held, size, meta.get(b"episode") == b"1"),
-                    depth=depth,
-                    ready=ready,
-                    leased=leased,
-                    scheduled=scheduled,
-                    bytes=size,
-                    dead=dead,
-                    oldest_age=age_ms / 1000,
-                    soft=limits.soft,
-                    hard=limits.hard,
-                    hard_bytes=limits.hard_bytes,
-                    ceiling=limits.ceiling,
-                    overflow=limits.overflow,
-                    enforce=limits.enforce,
-                    drain_rate=round(float(rate), 2),
-                    counters=counters,
-                )
-            )
-        return statuses
+        """In one round trip, so without consumers and producers.
+
+        `if_new(name)` gives the configured limits of a queue that Redis does not have yet.
+        """
+        stored_if_new = self._with_overrides(if_new)
+        return [description.status(stored_if_new) for description in self._descriptions(queues)]
+
+    def survey(self, queues: Sequence[str], if_new: Callable[[str], Limits]) -> Iterator[Survey]:
+        """All that Redis knows of each queue."""
+        stored_if_new = self._with_overrides(if_new)
+        consumers = self._catalog.registry.consumers(queues)
+        for queue, one in zip(queues, self._descriptions(queues), strict=True):
+            status = one.status(stored_if_new)
+            status = replace(status, consumers=consumers[queue], producers=one.producers())
+            yield Survey(status, one.tallies())
 
     def scheduled(self, queue: str) -> Iterator[Scheduled]:
         """Soonest first."""
         index, messages = self._session.keys.of_queue(queue, ("scheduled", "messages"))
         for id, due_ms, stored in self._session.walk(index, messages):
             yield Scheduled(id, queue, due_ms / 1000, *split_message(stored))
+
+    def _descriptions(self, queues: Sequence[str]) -> Iterator[Description]:
+        for start in range(0, len(queues), _DESCRIBED_AT_ONCE):
+            some = queues[start : start + _DESCRIBED_AT_ONCE]
+            calls = [self._session.call("describe", queue, flags="no-writes") for queue in some]
+            yield from map(Description, some, self._session.server.run_all(calls))
+
+    def _with_overrides(self, if_new: Callable[[str], Limits]) -> Callable[[str], str]:
+        read_catalog = cache(self._catalog.read)
+        return lambda queue: read_catalog().stored_for(queue, if_new(queue))

@@ -1,11 +1,42 @@
--- Deletes a queue's keys, unless it still has messages or dead letters.
+-- Deletes a queue's keys, unless it still has messages or dead letters. Its `meta` becomes its
+-- `remains` (see store/registry.py).
 --
 -- Keys: one queue's.
--- Outcome: 1 if it is gone, else 0.
+-- Arguments: 'if_empty'; or 'if_idle', which also keeps a queue that is paused, or that remembers
+--   a publish, an idempotency key or how far a migration got.
+-- Outcome: {1 if it is gone, the fields of `remains`}
+--include queue
 
-local keys = queue_keys(1)
-if redis.call('EXISTS', keys.messages, keys.letters, keys.log) > 0 then
-  return 0
+local q = open_queue(1)
+
+local function is_idle()
+  for _, key in ipairs({ q.keys.recent, q.keys.relayed, q.keys.key_expiry }) do
+    if (score_at(key, -1) or 0) > now then
+      return false
+    end
+  end
+  for _, field in ipairs(redis.call('HKEYS', q.keys.meta)) do
+    if string.find(field, '^adopted:') then
+      return false
+    end
+  end
+  return not q.paused
 end
-redis.call('UNLINK', keys.meta, keys.recent, keys.relayed, keys.revoked)
-return 1
+
+local exists = redis.call('EXISTS', q.keys.meta) == 1
+-- The remains of an earlier life are dealt with first.
+local is_gone = redis.call('EXISTS', q.keys.messages, q.keys.letters, q.keys.log) == 0
+  and (ARGV[1] == 'if_empty' or is_idle())
+  and (not exists or redis.call('EXISTS', q.keys.remains) == 0)
+if is_gone then
+  redis.call('UNLINK', q.keys.recent, q.keys.relayed, q.keys.revoked)
+  if ARGV[1] == 'if_idle' then
+    redis.call('UNLINK', q.keys.key_tasks, q.keys.key_expiry)
+  end
+  if q.epoch then
+    redis.call('RENAME', q.keys.meta, q.keys.remains)
+  else
+    redis.call('UNLINK', q.keys.meta)
+  end
+end
+return { is_gone and 1 or 0, redis.call('HGETALL', q.keys.remains) }

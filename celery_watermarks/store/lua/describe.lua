@@ -1,7 +1,8 @@
 -- Reads a queue's state. Changes nothing.
 --
 -- Keys: one queue's.
--- Outcome: {depth, ready, leased, scheduled, dead, oldest age in ms, drain rate, meta's fields}
+-- Outcome: {depth, ready, leased, scheduled, dead, oldest age in ms, the time in ms, drain rate,
+--   the fields of `meta`, those of `remains`}
 --include queue delivery drain oldest
 
 local q = open_queue(1)
@@ -11,7 +12,7 @@ local scheduled = redis.call('ZCOUNT', q.keys.scheduled, now + 1, '+inf')
 local leased = redis.call('ZCARD', q.keys.leased)
 
 local ready_since = math.min(score_at(q.keys.scheduled, 0) or now, now)
-for _, key in ipairs({ q.keys.ready, q.keys.exempt }) do
+for _, key in ipairs(q.held > 0 and { q.keys.ready, q.keys.exempt } or {}) do
   local id, tick = oldest_in(key, {})
   if id then
     local delivery = read_delivery(q, id)
@@ -23,5 +24,6 @@ ready_since = math.min(ready_since, tonumber(redis.call('HGET', q.keys.meta, 'lo
 
 return {
   depth(q), q.held - leased - scheduled, leased, scheduled,
-  redis.call('ZCOUNT', q.keys.dead, 0, '+inf'), now - ready_since, tostring(drain_rate(q)), redis.call('HGETALL', q.keys.meta),
+  redis.call('ZCOUNT', q.keys.dead, 0, '+inf'), now - ready_since, now, tostring(drain_rate(q)),
+  redis.call('HGETALL', q.keys.meta), redis.call('HGETALL', q.keys.remains),
 }

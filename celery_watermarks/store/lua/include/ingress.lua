@@ -49,7 +49,8 @@ local function record_ingress(q, node, tau, messages, bytes)
     field = 'from:other'
     flows[2] = redis.call('HGET', q.keys.meta, field)
   end
-  if not flows[1] then
+  -- After a silence the integrator starts again, and readers make good for its youth.
+  if select(3, flow_now(flows[1])) * tau / 1000 < 0.01 then
     set(q, 'ingress_since', now)
   end
   set(q, 'ingress', add_flow(flows[1], messages, bytes, tau))

@@ -1,0 +1,116 @@
+"""The list of durable queues, and how it stays short when queue names come and go.
+
+A queue's keys and the registry are in different slots, so a queue goes in steps, any of which may
+be the last. It is marked in the registry; its `meta` becomes its `remains`; their counters are
+added to the tallies; they are deleted; and it leaves the registry if the mark is still there. A
+queue without `meta` must be registered before it is used, and that removes the mark.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.store.keys import escape, unescape
+from celery_watermarks.store.scripts import script
+from celery_watermarks.store.server import command, evaluate
+from celery_watermarks.store.session import Session, pairs
+from celery_watermarks.store.tallies import Tally, tallies_in
+
+MOST_NAMED = 100
+"""How many queues have metrics of their own. No queue is retired until there are more."""
+REVIEW_MS = 5 * 60 * 1000
+
+_REVIEWED_AT_ONCE = 16
+_CHANNELS_AT_ONCE = 1000
+
+
+class Registry:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._server = session.server
+        self._keys = session.keys
+
+    def queues(self) -> list[str]:
+        names: set[bytes] = set()
+        cursor = b"0"
+        while True:
+            scan = command("SSCAN", self._keys.registry, cursor, "COUNT", 1000)
+            cursor, page = self._server.run(scan)
+            names.update(page)
+            if cursor == b"0":
+                return sorted(map(unescape, names))
+
+    def consumers(self, queues: Sequence[str]) -> dict[str, int]:
+        """How many connections wait for each queue's messages."""
+        counts = dict.fromkeys(queues, 0)
+        names = list(counts)
+        for start in range(0, len(names), _CHANNELS_AT_ONCE):
+            some = names[start : start + _CHANNELS_AT_ONCE]
+            ask = command("PUBSUB", "NUMSUB", *map(self._channel_of, some))
+            for reply in self._server.run_on_each(ask).values():
+                for queue, subscribers in zip(some, reply[1::2], strict=True):
+                    counts[queue] += subscribers
+        return counts
+
+    def retire_some(self) -> None:
+        """Forget a few queues that nobody has a use for. Mailboxes expire by rules of their own."""
+        mark, due = self._mark()
+        counts = self.consumers([queue for queue in due if not queue.startswith(MAILBOX_PREFIX)])
+        gone = self._forget([queue for queue, n in counts.items() if not n], mark, "if_idle")
+        unbind = script("unbind_own")
+        self._server.run_all(
+            [evaluate(unbind, [self._keys.exchange(q)], json.dumps([q, q])) for q in gone]
+        )
+
+    def forget(self, queue: str) -> None:
+        """Unless it has messages or dead letters."""
+        self._forget([queue], self._mark(queue)[0], "if_empty")
+
+    def read_tallies(self) -> tuple[list[Tally], set[bytes]]:
+        """Those of the queues that are gone, and the lives that were added to them lately."""
+        keys = (self._keys.tallies, self._keys.tallied)
+        fields, lives = self._server.run(evaluate(script("read_tallies", "no-writes"), keys))
+        tallies = [Tally(b"", series, json.loads(sums)) for series, sums in pairs(fields).items()]
+        return tallies, set(lives)
+
+    def _channel_of(self, queue: str) -> bytes:
+        return self._keys.part(queue, "meta")
+
+    def _mark(self, *queues: str) -> tuple[bytes, list[str]]:
+        words = (REVIEW_MS, _REVIEWED_AT_ONCE, *map(escape, queues))
+        mark, names = self._server.run(
+            evaluate(script("mark_for_review"), [self._keys.reviews], *words)
+        )
+        return mark, list(map(unescape, names))
+
+    def _forget(self, queues: Sequence[str], mark: bytes, condition: str) -> list[str]:
+        keys, run_all, call = self._keys, self._server.run_all, self._session.call
+        replies = run_all([call("delete", queue, condition) for queue in queues])
+        remains = {
+            q: pairs(fields) for q, (_, fields) in zip(queues, replies, strict=True) if fields
+        }
+        run_all(
+            [
+                evaluate(script("add_tallies"), (keys.tallies, keys.tallied), *_words(queue, meta))
+                for queue, meta in remains.items()
+            ]
+        )
+        run_all([call("delete_remains", q, meta.get(b"life", b"")) for q, meta in remains.items()])
+        deleted = [queue for queue, (is_gone, _) in zip(queues, replies, strict=True) if is_gone]
+        shared = (keys.registry, keys.reviews)
+        left = run_all(
+            [
+                evaluate(script("unregister"), (*shared, keys.named(q)), escape(q), mark)
+                for q in deleted
+            ]
+        )
+        return [queue for queue, has_left in zip(deleted, left, strict=True) if has_left]
+
+
+def _words(queue: str, meta: dict[bytes, bytes]) -> list[Any]:
+    tallies = tallies_in(queue, meta)
+    sums = (word for tally in tallies for word in (tally.series, json.dumps(tally.counters)))
+    return [tallies[-1].life, *sums]

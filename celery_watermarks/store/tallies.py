@@ -1,0 +1,61 @@
+"""Counters by series, which outlive their queues so that they never go backwards.
+
+A series is `own:<queue>`, `glob:<pattern>` or `rest:<other>`, escaped. A queue is given one at its
+birth, with a random name for this life of it. It changes only to the queue's own, and what was
+counted until then stays with the former one.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from celery_watermarks.limits import MAILBOX_PREFIX, matching
+from celery_watermarks.store.keys import escape, unescape
+
+OTHER = "other"
+INGRESS_BYTES = "ingress_bytes"
+
+FLOW = struct.Struct("<ddddd")  # as in lua/include/ingress.lua
+
+
+class Tally(NamedTuple):
+    life: bytes
+    series: bytes
+    counters: dict[str, int]
+
+
+def series_of(queue: str, patterns: Collection[str], is_named: bool) -> str:
+    if is_named or queue in patterns:
+        return own_series(queue)
+    pattern = next(iter(matching(queue, patterns)), "*")
+    if pattern not in ("*", MAILBOX_PREFIX + "*"):
+        return f"glob:{escape(pattern)}"
+    return f"rest:{escape(MAILBOX_PREFIX * queue.startswith(MAILBOX_PREFIX) + OTHER)}"
+
+
+def own_series(queue: str) -> str:
+    return f"own:{escape(queue)}"
+
+
+def label_of(series: bytes) -> str:
+    return unescape(series.partition(b":")[2])
+
+
+def counters_in(meta: Mapping[bytes, bytes], prefix: bytes = b"") -> dict[str, int]:
+    start = prefix + b"count:"
+    found = [(field, value) for field, value in meta.items() if field.startswith(start)]
+    counters = {field.removeprefix(start).decode(): int(value) for field, value in sorted(found)}
+    if flow := meta.get(prefix + b"ingress"):
+        counters[INGRESS_BYTES] = int(FLOW.unpack(flow)[0])
+    return counters
+
+
+def tallies_in(queue: str, meta: Mapping[bytes, bytes]) -> list[Tally]:
+    """The last is that of the queue's present series."""
+    life, own = meta.get(b"life", b""), own_series(queue).encode()
+    tallies = [Tally(life, meta.get(b"series", own), counters_in(meta))]
+    if former := meta.get(b"former:series"):
+        tallies.insert(0, Tally(life, former, counters_in(meta, b"former:")))
+    return tallies
