@@ -11,7 +11,8 @@ from typing import Any
 from celery_watermarks import values
 from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.mailboxes.errors import CallTimeout
-from celery_watermarks.mailboxes.replies import Replies, Waiter
+from celery_watermarks.mailboxes.replies import Replies
+from celery_watermarks.mailboxes.waiter import Waiter
 
 Seconds = float | timedelta
 

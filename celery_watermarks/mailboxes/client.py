@@ -17,7 +17,8 @@ from celery_watermarks.mailboxes import naming, services
 from celery_watermarks.mailboxes.call import Call, Seconds, read_timeout
 from celery_watermarks.mailboxes.envelope import Envelope
 from celery_watermarks.mailboxes.mailbox import Mailbox
-from celery_watermarks.mailboxes.replies import Replies, Waiter
+from celery_watermarks.mailboxes.replies import Replies
+from celery_watermarks.mailboxes.waiter import Waiter
 
 if TYPE_CHECKING:
     from google.protobuf.descriptor import ServiceDescriptor

@@ -11,34 +11,19 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
 from weakref import WeakSet
 
 from celery_watermarks.errors import ConfigurationError, WatermarksError
 from celery_watermarks.mailboxes.envelope import Envelope
 from celery_watermarks.mailboxes.errors import ClientClosed
 from celery_watermarks.mailboxes.mailbox import Mailbox
+from celery_watermarks.mailboxes.waiter import Waiter
 
 _READ_AT_ONCE = 200
 _POLL_SECONDS = 0.5
 _PAUSE_AFTER_FAILURE = 0.2
 _IDLE_SECONDS = 5.0
-
-
-@dataclass(eq=False)
-class Waiter:
-    service: str
-    method: str
-    idempotency_key: str
-    correlation_id: str
-    future: Future[Envelope] = field(default_factory=Future)
-
-    def is_answered_by(self, reply: Envelope) -> bool:
-        """A key, and so a correlation id, may serve several methods. A reply need not say which."""
-        names = ("service", "method", "idempotency_key")
-        return all(getattr(reply, name) in ("", getattr(self, name)) for name in names)
 
 
 class Replies:
