@@ -1,0 +1,1 @@
+"""Moves messages between a stock Redis broker and a `watermarks://` one."""
