@@ -1,0 +1,1 @@
+"""Takes a payment provider's webhooks through a mailbox."""
