@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -51,3 +52,32 @@ def acknowledge(original: Callable[..., Any], request: Any) -> None:
         request.reject(requeue=True)
     else:
         original(request)
+
+
+def return_chord_part(
+    original: Callable[..., Any], backend: Any, request: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """If the last member is stopped while it sends the body, its next run must send it."""
+    if not apps.uses_watermarks(backend.app):
+        return original(backend, request, *args, **kwargs)
+    if request.group and (getattr(request, "delivery_info", None) or {}).get("redelivered"):
+        # Celery 5.7 lets one run claim the sending, and that claim outlives a killed process.
+        claim = backend.get_key_for_group(request.group, ".c")
+        if backend.client.get(claim) not in (None, b"done", "done"):
+            backend.client.delete(claim)
+    return original(_UnusableOnceInterrupted(backend), request, *args, **kwargs)
+
+
+class _UnusableOnceInterrupted:
+    """Celery forgets a chord's members in a `finally` block, even if the body was never sent."""
+
+    def __init__(self, wrapped: Any) -> None:
+        self._wrapped = wrapped
+        self._already_handling = sys.exc_info()[1]
+
+    def __getattr__(self, name: str) -> Any:
+        error = sys.exc_info()[1]
+        if error and error is not self._already_handling and not isinstance(error, Exception):
+            raise error
+        value = getattr(self._wrapped, name)
+        return _UnusableOnceInterrupted(value) if name == "client" else value

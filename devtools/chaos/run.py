@@ -31,6 +31,8 @@ def run(scheme: str, directory: Path, tasks: int, seed: int, pause: float) -> Ou
         stage.open()
         dealt = _send_under_fire(stage, tasks, seed, pause)
         tally = _let_settle(stage, scheme)
+        if tally.lost:
+            stage.keep_evidence()
         return Outcome(tally, dealt, stage.crashes, time.monotonic() - began)
 
 

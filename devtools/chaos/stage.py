@@ -1,6 +1,7 @@
 """The servers and processes of one run."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -49,8 +50,8 @@ class Stage(ExitStack):
         )
         self.admin = self.enter_context(redis.Redis(HOST, self.broker.port))
         self.proxy = self.enter_context(Proxy(self.broker.port))
-        self._ledger_port = self.enter_context(RedisServer()).port
-        self.ledger = Ledger(self._ledger_port)
+        self._ledger_server = self.enter_context(RedisServer())
+        self.ledger = Ledger(self._ledger_server.port)
         self.output_of(*DJANGO, "migrate")
         self.keep_services_up()
 
@@ -88,6 +89,12 @@ class Stage(ExitStack):
                     name, *arguments, *named, proxied=proxied, skew=skew * skewed
                 )
 
+    def keep_evidence(self) -> None:
+        """Puts the broker's append-only file, and the ledger with the results, beside the logs."""
+        redis.Redis(HOST, self._ledger_server.port).save()
+        for name, server in (("broker", self.broker), ("ledger", self._ledger_server)):
+            shutil.copytree(server.directory, self._directory / name)
+
     def _options(self, proxied: bool, skew: int) -> dict[str, Any]:
         port = self.proxy.port if proxied else self.broker.port
         environment = {
@@ -96,7 +103,7 @@ class Stage(ExitStack):
             "C_FORCE_ROOT": "1",
             "DJANGO_SETTINGS_MODULE": "devtools.chaos.settings",
             "CHAOS_BROKER_URL": f"{self._scheme}://{HOST}:{port}/0",
-            "CHAOS_LEDGER_PORT": str(self._ledger_port),
+            "CHAOS_LEDGER_PORT": str(self._ledger_server.port),
             "CHAOS_DATABASE": str(self._directory / "shop.sqlite3"),
             "CHAOS_CLOCK_SKEW": str(skew),
         }

@@ -1,6 +1,7 @@
 """Redis goes away, and comes back with its data or without."""
 
 import shutil
+import signal
 import time
 
 import pytest
@@ -91,6 +92,29 @@ def test_workflows_whose_step_ends_during_an_outage_go_on_afterwards(
     server.start()
 
     assert [result.get(PATIENCE) for result in results] == [2, 3, [6, 7]]
+
+
+@pytest.mark.parametrize(
+    ("pool", "number"),
+    [("solo", signal.SIGKILL), *((pool, signal.SIGQUIT) for pool in ("prefork", "solo", "gevent"))],
+)
+def test_a_chord_survives_the_end_of_the_worker_that_was_sending_its_body(
+    make_project, server, ledger, pool, number
+):
+    project = make_project(options={"lease_seconds": 1})
+    result = chord([project.add.s(1, 2), project.hold.s(4)])(project.total.s())
+    worker = project.worker(pool=pool)
+    wait_for(lambda: ledger.count("started") and project.status().depth == 1)
+    server.stop()
+    ledger.open_gate()
+    worker.wait_for_log("Waiting for it")
+
+    worker.popen.send_signal(number)
+    worker.popen.wait(PATIENCE)
+    server.start()
+    project.worker()
+
+    assert result.get(PATIENCE) == 7
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
