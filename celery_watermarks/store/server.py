@@ -30,6 +30,7 @@ _OUTAGES = (
     exceptions.TryAgainError,
 )
 _PASSING_REPLIES = ("BUSY ", "MISCONF", "NOREPLICAS")
+_DENIED_IN_SCRIPT = ("ACL failure", "The user executing the script")
 _RETRY_SECONDS = 0.25
 
 _give_up_at: ContextVar[float] = ContextVar("give_up_at", default=0.0)
@@ -118,7 +119,7 @@ class Endpoint:
             return UnsupportedStore(f"{where} is a Cluster. Use a watermarks+cluster:// URL.")
         if said.startswith("unknown command 'HGET'"):
             return UnsupportedStore(f"{where} is a Sentinel. Use a watermarks+sentinel:// URL.")
-        if isinstance(error, exceptions.NoPermissionError) or "ACL failure" in said:
+        if isinstance(error, exceptions.NoPermissionError) or said.startswith(_DENIED_IN_SCRIPT):
             said += " Give the user the ACL rules in docs/redis.md."
         return StoreError(f"{where} answered: {said}")
 

@@ -60,19 +60,29 @@ class Session:
     def walk(
         self, index: bytes, values: bytes, low: float = -math.inf, high: float = math.inf
     ) -> Iterator[tuple[str, float, bytes]]:
-        """Each id of a sorted set, with its score and its value in a hash, a page at a time."""
-        tied = 0
+        """Each id of a sorted set, with its score and its value in a hash, a page at a time.
+
+        Ids may be removed meanwhile. A page resumes from a score, and skips those tied at it.
+        """
+        last, tied = (low, b""), 0
         while True:
             window = ("BYSCORE", "LIMIT", tied, _PAGE, "WITHSCORES")
-            page = pairs(self.server.run(command("ZRANGE", index, low, high, *window)))
-            if not page:
+            reply = self.server.run(command("ZRANGE", index, last[0], high, *window))
+            read = [(float(score), id) for id, score in pairs(reply).items()]
+            # Pages overlap by one id. If these do not, some of the tied ones have gone.
+            if tied and not (read and read[0] <= last):
+                tied = max(tied - _PAGE, 0)
+                continue
+            if page := [entry for entry in read if entry > last]:
+                found = self.server.run(command("HMGET", values, *(id for _, id in page)))
+                for (score, id), value in zip(page, found, strict=True):
+                    if value is not None:
+                        yield id.decode(), score, value
+            if len(read) < _PAGE:
                 return
-            found = self.server.run(command("HMGET", values, *page))
-            for (id, score), value in zip(page.items(), found, strict=True):
-                # Resuming from a score, not a rank, skips nothing when earlier ids are removed.
-                low, tied = float(score), tied + 1 if float(score) == low else 1
-                if value is not None:
-                    yield id.decode(), low, value
+            top = read[-1][0]
+            tied = (tied if top == last[0] else 0) + sum(score == top for score, _ in read) - 1
+            last = max(last, read[-1])
 
 
 def pairs(flat: Sequence[Any]) -> dict[Any, Any]:
