@@ -6,7 +6,7 @@ from devtools.proxy import Proxy
 
 @pytest.fixture
 def server():
-    with RedisServer("--appendonly", "yes") as server:
+    with RedisServer("--appendonly", "yes", "--appendfsync", "always") as server:
         yield server
 
 

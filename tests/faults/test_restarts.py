@@ -16,9 +16,8 @@ ONLY_PREFORK_BY_DEFAULT = [
 ]
 
 
-@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("pool", ONLY_PREFORK_BY_DEFAULT)
 def test_restarts_and_script_flushes_under_load(make_project, server, client, pool):
-    client.config_set("appendfsync", "always")
     project = make_project(options={"lease_seconds": 2})
     worker = project.worker(pool=pool)
 
@@ -96,7 +95,12 @@ def test_workflows_whose_step_ends_during_an_outage_go_on_afterwards(
 
 @pytest.mark.parametrize(
     ("pool", "number"),
-    [("solo", signal.SIGKILL), *((pool, signal.SIGQUIT) for pool in ("prefork", "solo", "gevent"))],
+    [
+        ("solo", signal.SIGKILL),
+        ("solo", signal.SIGQUIT),
+        ("prefork", signal.SIGQUIT),
+        pytest.param("gevent", signal.SIGQUIT, marks=pytest.mark.long),
+    ],
 )
 def test_a_chord_survives_the_end_of_the_worker_that_was_sending_its_body(
     make_project, server, ledger, pool, number

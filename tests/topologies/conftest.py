@@ -13,7 +13,7 @@ from tests.support.waiting import PATIENCE, wait_for
 def works(make_project, ledger):
     """Puts a broker through a day's work, with a real worker. Returns the project."""
 
-    def exercise(url, *, pool="solo", **settings):
+    def exercise(url, *, pool="solo", mingle=False, **settings):
         project = make_project({"*": {"soft": 3, "hard": 5}}, broker_url=url, **settings)
         project.fail.delay()
         project.retry_twice.apply_async(countdown=0.1)
@@ -23,7 +23,7 @@ def works(make_project, ledger):
         with pytest.raises(QueueSaturated):
             project.note.delay("refused")
 
-        worker = project.worker(pool=pool)
+        worker = project.worker(pool=pool, mingle=mingle)
         project.wait_until_drained()
         summed = chord([project.add.s(1, 2), project.add.s(3, 4)])(project.total.s())
         assert summed.get(PATIENCE) == 10

@@ -12,7 +12,7 @@ from celery_watermarks.errors import StoreError
 from devtools import REPOSITORY
 from devtools.servers import HOST, RELEASES, RedisServer
 from tests.support.groups import MASTER_NAME, Cluster, SentinelGroup
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, wait_for
 
 PASSWORD = "hunter2@:/?#[];%40+&=é"
 ENCODED = quote(PASSWORD, safe="")
@@ -63,12 +63,16 @@ def test_a_sentinel_group_with_passwords_of_both_kinds(works):
 def test_the_documented_acl_rules_are_enough(works, status_from_cli, release):
     with RedisServer(release=release) as server, redis.Redis(HOST, server.port) as admin:
         admin.execute_command("ACL", "SETUSER", "shop", "on", ">secret", *documented_rules())
-        project, _ = works(f"watermarks://shop:secret@{HOST}:{server.port}/0")
+        project, _ = works(f"watermarks://shop:secret@{HOST}:{server.port}/0", mingle=True)
+        dump = project.start_celery("events", "--dump")
+        wait_for(lambda: admin.pubsub_numpat(), describe=dump.log)
         project.app.control.revoke(project.noop.apply_async(countdown=60).id)
         project.app.control.purge()
 
         assert status_from_cli(project)["celery"]["depth"] == 0
-        assert {entry["object"] for entry in admin.acl_log()} <= {"client|setinfo"}
+        assert project.celery("watermarks", "dead", "replay", "--all", "--yes").returncode == 0
+        # What is denied is optional: redis-py's greeting, and the look for stranded stock keys.
+        assert {entry["object"] for entry in admin.acl_log()} <= {"client|setinfo", "celery"}
 
 
 def test_the_documented_acl_rules_are_enough_on_a_cluster(works):
@@ -79,10 +83,9 @@ def test_the_documented_acl_rules_are_enough_on_a_cluster(works):
 
 
 def test_the_documented_acl_rules_name_every_command_in_the_store_and_no_other():
-    store = REPOSITORY / "celery_watermarks/store"
-    source = "".join(
-        path.read_text() for path in store.rglob("*") if path.suffix in (".py", ".lua")
-    )
+    paths = (REPOSITORY / "celery_watermarks/store").rglob("*")
+    ours = [p for p in paths if p.suffix in (".py", ".lua") and not p.name.startswith("stock")]
+    source = "".join(path.read_text() for path in ours)
     granted = {rule[1:].partition("|")[0].upper() for rule in documented_rules() if rule[0] == "+"}
     called = set(re.findall(r"""(?:\bp?call|\bcommand)\(\s*['"]([A-Z]+)['"]""", source))
 
@@ -91,11 +94,12 @@ def test_the_documented_acl_rules_name_every_command_in_the_store_and_no_other()
     assert unused <= {"SELECT"}, "remove these from the rules in docs/redis.md"
 
 
-def test_a_missing_permission_is_named(make_project, server, client):
-    client.execute_command("ACL", "SETUSER", "shop", "on", ">x", *documented_rules(), "-evalsha")
+@pytest.mark.parametrize("denied", ["-evalsha", "-zadd"])
+def test_a_missing_permission_points_to_the_rules(make_project, server, client, denied):
+    client.execute_command("ACL", "SETUSER", "shop", "on", ">x", *documented_rules(), denied)
     project = make_project(broker_url=f"watermarks://shop:x@{HOST}:{server.port}/0")
 
-    with pytest.raises(StoreError, match=r"'evalsha'.*ACL rules"):
+    with pytest.raises(StoreError, match="ACL rules"):
         project.noop.delay()
 
 
