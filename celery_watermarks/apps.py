@@ -45,7 +45,7 @@ def configured_queues(app: Celery) -> dict[str, Any]:
     return {name: queue for name, queue in queues.items() if not isinstance(queue, Broadcast)}
 
 
-def _declared_limits(app: Celery, name: str) -> Limits | None:
+def declared_limits_of(app: Celery, name: str) -> Limits | None:
     if not (queue := dict.get(app.amqp.queues, name)):
         return None
     arguments = to_rabbitmq_queue_arguments(
@@ -61,7 +61,7 @@ def configured_limits(app: Celery, queue: str, catalog: Snapshot | None = None) 
     own = parse_patterns(app.conf.broker_transport_options.get("watermarks") or {})
     merged = {**catalog.patterns, **own} if catalog else own
     patterns = {pattern: limits for pattern, limits in merged.items() if limits}
-    declared = _declared_limits(app, queue) or (catalog.declared.get(queue) if catalog else None)
+    declared = declared_limits_of(app, queue) or (catalog.declared.get(queue) if catalog else None)
     return resolve(queue, patterns, declared)
 
 

@@ -81,3 +81,7 @@ def _unsubscribe(task_id: str) -> None:
 
 class Transport(transport.Transport):
     Channel = Channel
+
+    def __init__(self, client: Any, **kwargs: Any) -> None:
+        super().__init__(client, **kwargs)
+        patches.apply_to_flower_if_loaded()

@@ -6,6 +6,7 @@ They are applied when a process first uses the package: its URL, `install` or `W
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from typing import Any
@@ -17,14 +18,16 @@ from celery.backends.redis import RedisBackend
 from celery.canvas import _chain, _chord, group
 from celery.result import AsyncResult, ResultSet
 
-from celery_watermarks import calls, canvas, results, senders
+from celery_watermarks import calls, canvas, flower, results, senders
 from celery_watermarks.errors import ConfigurationError, NotStored
 from celery_watermarks.outbox import bookkeeping, capturing
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.sending import open_batch
-from celery_watermarks.worker import beat, deaths, startup
+from celery_watermarks.worker import beat, deaths, interruptions, startup
 
 Method = Callable[..., Any]
+
+_FLOWERS_BROKERS = "flower.utils.broker"
 
 
 @cache
@@ -37,6 +40,7 @@ def apply() -> None:
     _wrap(_chord, "run", _send_chord, "header")
     _wrap(RedisBackend, "on_task_call", _subscribe_unless_fed, "task_id")
     _wrap(RedisBackend, "add_pending_result", _note_wait, "result")
+    _wrap(RedisBackend, "on_chord_part_return", interruptions.return_chord_part, "request")
     for workflow in (_chain, _chord, group):
         _wrap(workflow, "apply_async", _send_workflow)
     _wrap(ResultSet, "iter_native", _subscribe_before_waiting)
@@ -65,6 +69,19 @@ def apply_to_worker() -> None:
     _wrap(Request, "on_failure", deaths.on_failure, "exc_info")
     _wrap(Request, "on_timeout", deaths.on_timeout, "soft", "timeout")
     _wrap(Request, "_announce_revoked", deaths.on_revoked, "expired")
+    _wrap(Request, "cancel", interruptions.cancel, "pool")
+    _wrap(Request, "acknowledge", interruptions.acknowledge)
+
+
+def apply_to_flower_if_loaded() -> None:
+    """Flower may be imported after the app, but always before it asks for the broker's URL."""
+    if _FLOWERS_BROKERS in sys.modules:
+        _apply_to_flower()
+
+
+@cache
+def _apply_to_flower() -> None:
+    _wrap(sys.modules[_FLOWERS_BROKERS].Broker, "__new__", flower.new_reader)
 
 
 def _apply_to_worker(**_: Any) -> None:
@@ -95,7 +112,8 @@ def _keep_connection_after_refusal(original: Method, producer: Any, *exc_info: A
 
 
 def _send_task(original: Method, app: Any, /, *args: Any, **options: Any) -> Any:
-    return calls.send(app, partial(original, app, *args), options)
+    with interruptions.waiting_for_redis(app):
+        return calls.send(app, partial(original, app, *args), options)
 
 
 def _as_continuation(original: Method, task: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -112,7 +130,8 @@ def _send_workflow(original: Method, workflow: Any, /, *args: Any, **options: An
 
 
 def _send_group(original: Method, signature: Any, /, *args: Any, **options: Any) -> Any:
-    with canvas.whole(signature.app, group_id=options.get("task_id")):
+    app = signature.app
+    with interruptions.waiting_for_redis(app), canvas.whole(app, group_id=options.get("task_id")):
         return original(signature, *args, **options)
 
 
@@ -120,7 +139,8 @@ def _send_chord(
     original: Method, chord: Any, /, header: Any, body: Any, *args: Any, **options: Any
 ) -> Any:
     app = options.get("app") or chord._get_app(body)
-    with canvas.whole(app, streams=canvas.is_still_generating(header.tasks)):
+    streams = canvas.is_still_generating(header.tasks)
+    with interruptions.waiting_for_redis(app), canvas.whole(app, streams=streams):
         return original(chord, header, body, *args, **options)
 
 

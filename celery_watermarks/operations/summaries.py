@@ -12,6 +12,7 @@ from celery import Celery
 from kombu.utils.imports import symbol_by_name
 
 from celery_watermarks import values
+from celery_watermarks.mailboxes.showing import show
 from celery_watermarks.transport import envelope
 
 logger = logging.getLogger("celery_watermarks")
@@ -57,13 +58,14 @@ def redactor(app: Celery, task: str | None) -> Callable[[str], str]:
 
 
 def task_name_of(stored: bytes, task_id: str) -> str | None:
-    opened = _open(stored, task_id)
-    return _task_name(opened) if opened else None
+    if opened := _open(stored, task_id):
+        return _task_name(opened)
+    return shown.route if (shown := show(stored)) else None
 
 
 def summarise(app: Celery, stored: bytes, task_id: str) -> Summary:
     if not (opened := _open(stored, task_id)):
-        return Summary()
+        return _summarise_mail(app, stored)
     task, headers, body = _task_name(opened), opened.headers, _json_body(opened)
     args, kwargs, embedded = body, None, None
     if task and isinstance(body, list) and len(body) == 3:
@@ -77,6 +79,13 @@ def summarise(app: Celery, stored: bytes, task_id: str) -> Summary:
     ]
     in_chord = _names_a_chord(embedded) if isinstance(embedded, dict) else headers.get("group")
     return Summary(task, shown[0], shown[1], bool(in_chord), headers)
+
+
+def _summarise_mail(app: Celery, stored: bytes) -> Summary:
+    if not (shown := show(stored)):
+        return Summary()
+    args = redactor(app, shown.route)(as_text(shown.payload))[:_LONGEST_TEXT]
+    return Summary(shown.route, args, headers=shown.headers)
 
 
 def _names_a_chord(embedded: dict[str, Any]) -> bool:

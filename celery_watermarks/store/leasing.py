@@ -14,6 +14,7 @@ from celery_watermarks.store.session import Session, split_message
 
 # Lua's `unpack` fails near 8,000 values, and a script must not hold Redis up.
 MOST_PER_SCRIPT = 500
+_MOST_BURIED = 50
 
 Progress = Literal["unseen", "seen", "started"]
 
@@ -67,9 +68,9 @@ class Claim:
     messages: list[Claimed] = field(default_factory=list)
 
 
-def _chunks(items: list[Any]) -> Iterator[list[Any]]:
-    for start in range(0, len(items), MOST_PER_SCRIPT):
-        yield items[start : start + MOST_PER_SCRIPT]
+def _chunks(items: list[Any], size: int = MOST_PER_SCRIPT) -> Iterator[list[Any]]:
+    for start in range(0, len(items), size):
+        yield items[start : start + size]
 
 
 def _words(settlements: Iterable[Settlement]) -> list[Any]:
@@ -145,7 +146,7 @@ class Leasing:
         calls = []
         for (queue, name), settlements in grouped.items():
             head = (self._delivery_limit,) if name == "release" else ()
-            for chunk in _chunks(settlements):
+            for chunk in _chunks(settlements, _MOST_BURIED if name == "bury" else MOST_PER_SCRIPT):
                 calls.append((queue, self._session.call(name, queue, *head, *_words(chunk))))
         return calls
 

@@ -49,10 +49,11 @@ class Letters:
             yield _letter(queue, id, stored)
 
     def find(self, queue: str, ids: Sequence[str]) -> list[Letter]:
-        found = self._session.server.run(
-            command("HMGET", self._session.keys.part(queue, "letters"), *ids)
-        )
-        return [_letter(queue, id, stored) for id, stored in zip(ids, found, strict=True) if stored]
+        """Not those that are archived, and stay only until their waiters are told."""
+        index, letters = self._session.keys.of_queue(queue, ("dead", "letters"))
+        calls = [command("ZMSCORE", index, *ids), command("HMGET", letters, *ids)]
+        found = zip(ids, *self._session.server.run_all(calls), strict=True)
+        return [_letter(queue, id, it) for id, place, it in found if it and float(place or 0) > 0]
 
     def counts(self, queues: Sequence[str]) -> dict[str, int]:
         calls = [

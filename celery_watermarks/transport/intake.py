@@ -68,6 +68,8 @@ class Intake:
         if self._topology.is_stored(queue):
             on_wake = partial(self._on_wake, queue)
             self._listen(consumer, Listener(keys.part(queue, "meta"), False, on_wake))
+            # Nothing is sent there: its subscribers are the count of consumers.
+            self._listen(consumer, Listener(keys.presence(queue), False, lambda _: None))
             self._claiming.setdefault(queue, deque()).append(consumer)
             self._rota.add(queue)
             self._dispatcher.add(self)

@@ -127,6 +127,9 @@ class Topology:
         )
         # Kombu declares once for each connection, and Redis may have lost the bindings since.
         queues = _matching(type, bindings, routing_key) or _matching(type, own, routing_key)
+        if not queues and not type and routing_key == exchange:
+            # A retired queue takes the exchange of its own name with it.
+            return self.route("", routing_key, b"")
         return queues, "sent" if was_broadcast else "due" if type == "fanout" else "none"
 
     def _type_of(self, exchange: str) -> str:

@@ -11,6 +11,7 @@ from celery import Celery, current_app
 
 from celery_watermarks import apps, senders
 from celery_watermarks.worker.bodies import mark_bodies
+from celery_watermarks.worker.stranded import warn_of_stock_messages
 
 logger = logging.getLogger("celery_watermarks")
 
@@ -44,6 +45,7 @@ def on_worker_ready(sender: Any, **_: Any) -> None:
     app = sender.app
     if not apps.uses_watermarks(app):
         return
+    warn_of_stock_messages(app)
     settings = apps.link_of(app).store.settings
     kept = ["marks", "scheduling in Redis", f"leases of {settings.lease_seconds:g} s"]
     given_up = []

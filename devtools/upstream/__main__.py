@@ -15,13 +15,12 @@ from devtools.processes import end, spawn, unwind_on_termination
 from devtools.servers import redis_program
 from devtools.upstream.sources import fetch_tests
 
+_CELERY = ("-p", "celery.contrib.pytest")
 SUITES = {
-    "kombu": ["kombu_cases.py"],
-    "celery": [
-        *("-p", "celery.contrib.pytest"),
-        "t/integration/test_canvas.py",
-        "t/integration/test_tasks.py",
-    ],
+    "kombu": ("kombu", ["kombu_cases.py"]),
+    "canvas": ("celery", [*_CELERY, "t/integration/test_canvas.py"]),
+    # Some of these use a worker that an earlier one has started, so they run in order.
+    "tasks": ("celery", [*_CELERY, "t/integration/test_tasks.py", "--numprocesses=0", "--dist=no"]),
 }
 
 
@@ -33,7 +32,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         default="install",
         help="watermarks:// with install(app) (the default), the URL alone, or stock redis://",
     )
-    parser.add_argument("--suite", choices=SUITES, help="run only this project's tests")
+    parser.add_argument("--suite", choices=SUITES, help="run only these tests")
     parser.add_argument(
         "--shards",
         type=int,
@@ -43,7 +42,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_known_args()
 
 
-def run_suite(project: str, pytest_args: list[str]) -> int:
+def run_suite(suite: str, pytest_args: list[str]) -> int:
+    project, suite_args = SUITES[suite]
     directory = fetch_tests(project)
     if project == "kombu":
         shutil.copy(Path(__file__).with_name("kombu_cases.py"), directory)
@@ -51,7 +51,7 @@ def run_suite(project: str, pytest_args: list[str]) -> int:
     # Killed shards cannot remove their Redis directories; these all go with this one.
     with tempfile.TemporaryDirectory(prefix="upstream-") as scratch:
         process = spawn(
-            [*command, *SUITES[project], *pytest_args],
+            [*command, *pytest_args, *suite_args],
             cwd=directory,
             env={**os.environ, "PYTHONPATH": str(REPOSITORY), "TMPDIR": scratch},
         )
@@ -74,8 +74,8 @@ def main() -> int:
         "-rfEsR",
         *extra_args,
     ]
-    projects = [options.suite] if options.suite else list(SUITES)
-    statuses = {run_suite(project, pytest_args) for project in projects}
+    suites = [options.suite] if options.suite else list(SUITES)
+    statuses = {run_suite(suite, pytest_args) for suite in suites}
     # A `-k` may rightly match nothing in one suite, but not in all.
     return 0 if statuses - {pytest.ExitCode.NO_TESTS_COLLECTED} == {pytest.ExitCode.OK} else 1
 

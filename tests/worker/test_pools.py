@@ -1,6 +1,7 @@
 import time
 from pathlib import Path
 
+import celery
 import pytest
 
 from tests.support.project import POOLS
@@ -47,6 +48,8 @@ def test_an_idle_worker_does_not_spin(make_project, client, pool):
 
 @pytest.mark.parametrize("pool", POOLS)
 def test_disabling_prefetch_takes_one_task_for_each_slot(make_project, ledger, pool):
+    if pool == "gevent" and celery.VERSION < (5, 7):
+        pytest.skip("Celery 5.6 counts no slots in an idle gevent pool, on any broker")
     project = make_project(worker_disable_prefetch=True)
     for number in range(10):
         project.hold.delay(number)

@@ -4,8 +4,8 @@ import pytest
 from celery import group
 
 from celery_watermarks import ConfigurationError, QueueSaturated
+from devtools.proxy import Proxy
 from devtools.servers import HOST
-from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE, wait_for
 
 

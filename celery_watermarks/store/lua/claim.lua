@@ -10,6 +10,7 @@
 --include queue episode acknowledge redeliver schedule revoked
 
 local MOST_MOVED_AT_ONCE = 250
+local MOST_BYTES_AT_ONCE = 4000000
 local SWEEP_NOTICE_MS = 600
 
 local wanted, token, lease_ends = tonumber(ARGV[3]), ARGV[4], now + ARGV[5]
@@ -142,6 +143,7 @@ end
 acknowledge(q, 8)
 local untold = now >= q.due_at and keep_house(q)
 review_episode(q)
+wanted = math.min(wanted, math.ceil(MOST_BYTES_AT_ONCE * q.held / math.max(q.bytes, 1)))
 local candidates = heads(q, wanted + 1)
 -- A paused queue gives out control messages only.
 while q.paused and candidates[1] and candidates[#candidates].place >= LANE do

@@ -11,7 +11,7 @@
 -- Outcomes: {'stored', events, the first task's id for each duplicate}
 --   {'refused', events, position, reason, depth, limit, can fit, share that must drain, rate}
 --   {'stale', {}, position}: that queue's limits need resolving.
---include queue delivery recent episode drain letters admission idempotency ingress
+--include queue delivery recent episode drain letters admission idempotency ingress place
 
 local RELAYED_MS = 24 * 60 * 60 * 1000
 local MOST_TRANSIENT, MOST_TRANSIENT_BYTES = 100000, 64000000
@@ -78,28 +78,12 @@ local function refuse(q, passed)
 end
 
 local function store(q, message)
-  local id, size = message.id, #message.stored
-  local exempt = EXEMPT[message.admission] or relayed
-  set(q, 'tick', math.max(q.tick + 1, now * TICKS_PER_MS))
-  local place = message.lane * LANE + q.tick
-  redis.call('HSET', q.keys.messages, id, message.stored)
-  resize(q, 1, size)
-  if message.due > now then
-    local task_id = task_id_of(message.stored)
-    redis.call('HSET', q.keys.deliveries, id, pack_delivery(
-      { place = place, size = size, exempt = exempt, due = message.due, task_id = task_id }))
-    redis.call('ZADD', q.keys.scheduled, message.due, id)
-    redis.call('HSET', q.keys.by_task, task_id, id)
-    remind(q, message.due)
-  else
-    redis.call('ZADD', exempt and q.keys.exempt or q.keys.ready, place, id)
-    wake(q, message.lane == 0)
-  end
+  place_message(q, message, EXEMPT[message.admission] or relayed)
   if EXEMPT[message.admission] and not q.ttl then
     count(q, 'exempt:' .. message.admission, 1)
   end
   if relayed then
-    redis.call('ZADD', q.keys.relayed, now + RELAYED_MS, id)
+    redis.call('ZADD', q.keys.relayed, now + RELAYED_MS, message.id)
     forget_old(q.keys.relayed)
   end
   if message.key ~= '' then

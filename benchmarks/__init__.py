@@ -1,0 +1,1 @@
+"""Measures this broker beside its peers. Run `tox -e benchmarks -- --help`."""

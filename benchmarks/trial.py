@@ -1,0 +1,82 @@
+"""One peer's broker, empty, with the processes that use it."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import redis
+from kombu import Connection
+
+from devtools import REPOSITORY
+from devtools.processes import end, spawn
+from devtools.servers import HOST, RedisServer, free_port
+
+SCHEMES = {
+    "watermarks": "watermarks",
+    "stock": "redis",
+    "rabbitmq": "amqp",
+    "redis-plus": "valkey",
+    "ceiling": "ceiling",
+}
+
+_PATIENCE = 1800
+
+
+class Trial(ExitStack):
+    def __init__(self, peer, rabbitmq_port):
+        super().__init__()
+        self.peer = peer
+        server = self.enter_context(RedisServer())
+        self.redis = self.enter_context(redis.Redis(HOST, server.port))
+        self.port = rabbitmq_port if peer == "rabbitmq" else server.port
+        self._stamps = server.directory / "stamps"
+        self._stamps.touch()
+        self._log = server.directory / "worker.log"
+        self._worker = None
+        if peer == "rabbitmq":
+            with Connection(self.url(self.port)) as connection:
+                connection.default_channel.queue_delete("celery")
+
+    def url(self, port):
+        return f"{SCHEMES[self.peer]}://{HOST}:{port}/{'/' if self.peer == 'rabbitmq' else 0}"
+
+    def produce(self, job, *numbers):
+        command = [sys.executable, "-m", "benchmarks.producer", job, *map(str, numbers)]
+        return subprocess.check_output(command, text=True, **self._setting(self.port))
+
+    def start_worker(self, pool, *arguments, far=False, **variables):
+        command = [sys.executable, "-m", "celery", "-A", "benchmarks.app", "worker", *arguments]
+        command += [f"--pool={pool}", f"--concurrency={1 if pool == 'solo' else 2}"]
+        command += ["--without-mingle", "--without-gossip", "--without-heartbeat"]
+        setting = self._setting(self._far_port() if far else self.port, **variables)
+        log = self.enter_context(self._log.open("wb"))
+        self._worker = spawn(command, stdout=log, stderr=log, **setting)
+        self.callback(end, self._worker)
+        return self._worker
+
+    def stamps(self, until):
+        """Label to time, once `until` is true of them."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            lines = self._stamps.read_text().split("\n")[:-1]
+            stamps = {label: float(at) for label, at in map(str.split, lines)}
+            if until(stamps):
+                return stamps
+            if self._worker.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"The {self.peer} worker stopped:\n{self._log.read_text()}")
+            time.sleep(0.1)
+
+    def _far_port(self):
+        port = free_port()
+        command = [sys.executable, "-m", "benchmarks.distance", str(port), str(self.port)]
+        proxy = spawn(command, cwd=REPOSITORY, stdout=subprocess.PIPE)
+        self.callback(end, proxy)
+        self.enter_context(proxy.stdout).readline()
+        return port
+
+    def _setting(self, port, **variables):
+        ours = {"PEER": self.peer, "URL": self.url(port), "STAMPS": self._stamps, **variables}
+        named = {f"BENCHMARK_{name}": str(value) for name, value in ours.items()}
+        return {"cwd": REPOSITORY, "env": {**os.environ, **named}}
