@@ -10,7 +10,7 @@ from celery import Celery
 
 from celery_watermarks import gauges, senders
 from celery_watermarks.errors import QueueSaturated
-from celery_watermarks.outbox import storage
+from celery_watermarks.outbox import spilling, storage
 from celery_watermarks.records import CONTROL_LANE, Admission
 from celery_watermarks.transport import sending
 
@@ -21,7 +21,8 @@ def admit(app: Celery, queue: str, options: Mapping[str, Any]) -> None:
     is_control = sending.lane_of(options) == CONTROL_LANE
     if is_control or sender.admission.exempt or (sender.all_or_none and sender.has_sent):
         return
-    spills = options.get("on_saturated") == "spill" and storage.is_present()
+    if spills := options.get("on_saturated") == "spill":
+        storage.needed_for(spilling.OPTION)
     deadline = time.monotonic() + (0 if spills else sending.patience_of(options))
     while True:
         depth, limits, _ = gauges.estimate(app, queue)

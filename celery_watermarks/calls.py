@@ -53,15 +53,10 @@ def send_workflow(
     wanted, using = take_outbox_options(options, signature.options)
     if not wanted:
         return apply_async(signature, *args, **options, **({"using": using} if using else {}))
-    if not signature.app.conf.task_always_eager:
-        with capturing.captured(signature.app, using):
-            return apply_async(signature, *args, **options)
-    frozen = signature.clone()
-    frozen.options.pop("outbox", None)
-    result = frozen.freeze()
-    action = partial(apply_async, frozen, *args, **options)
-    storage.needed_for("outbox=True").on_commit(action, using)
-    return result
+    if signature.app.conf.task_always_eager:
+        return capturing.eagerly_on_commit(signature, using, *args, **options)
+    with capturing.captured(signature.app, using):
+        return apply_async(signature, *args, **options)
 
 
 def take_outbox_options(

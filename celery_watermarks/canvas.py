@@ -12,7 +12,7 @@ from kombu.exceptions import OperationalError
 from kombu.utils.functional import retry_over_time
 
 from celery_watermarks import apps, results, senders
-from celery_watermarks.errors import StoreUnavailable
+from celery_watermarks.errors import SendUnconfirmed, StoreUnavailable
 from celery_watermarks.outbox.capturing import open_capture
 from celery_watermarks.outbox.spilling import SpillingBatch
 from celery_watermarks.records import Admission
@@ -72,7 +72,10 @@ def leaving_nothing_behind(app: Celery, batch: Batch) -> Iterator[None]:
         yield
     except Exception as error:
         # After an outage nobody knows whether it was stored, and if it was, it needs its keys.
-        if not batch.committed and not isinstance(error.__cause__, StoreUnavailable):
+        in_doubt = isinstance(error, SendUnconfirmed) or isinstance(
+            error.__cause__, StoreUnavailable
+        )
+        if not batch.committed and not in_doubt:
             if parent:
                 del parent.request.children[children:]
             try:

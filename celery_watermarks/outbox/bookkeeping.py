@@ -90,5 +90,5 @@ def catch_up(app: Celery, extras: Extras) -> None:
             backend.save_group(group_id, SimpleNamespace(as_tuple=lambda group=group: group))
     for group_id, size in extras.get("chord_sizes", {}).items():
         # Setting it again would take the chord away from a worker that is sending its body.
-        if not backend.client.exists(backend.get_key_for_group(group_id, ".s")):
+        if int(backend.client.get(backend.get_key_for_group(group_id, ".s")) or -1) != size:
             backend.set_chord_size(group_id, size)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from celery import Celery
+from celery.canvas import Signature
 from kombu import Producer
 
-from celery_watermarks import apps, senders
+from celery_watermarks import apps, senders, values
 from celery_watermarks.errors import MessageTooLarge
 from celery_watermarks.outbox import storage
 from celery_watermarks.outbox.bookkeeping import QuietBackend
@@ -65,6 +67,17 @@ def captured(app: Celery, using: str | None, *, spilled: bool = False) -> Iterat
         senders.note_send()
 
 
+def eagerly_on_commit(signature: Signature, using: str | None, *args: Any, **options: Any) -> Any:
+    """What the outbox does under `task_always_eager`. Returns a result with the task's id."""
+    frozen = signature.clone()
+    frozen.options.pop("outbox", None)
+    result = frozen.freeze(options.get("task_id"))
+    storage.needed_for("outbox=True").on_commit(
+        partial(frozen.apply_async, *args, **options), using
+    )
+    return result
+
+
 class _Channel:
     """Keeps the one message that a producer gives it."""
 
@@ -102,10 +115,7 @@ class _Recorder(Producer):  # type: ignore[misc]
         sealed = seal(message, exchange, routing_key, task_id)
         declare = declare or []
         queue = (declare[0].name if declare else exchange) if exchange else routing_key
-        if apps.uses_watermarks(self._app):
-            naming.check_queue_name(queue)
-            if len(sealed) > (limit := apps.link_of(self._app).options.max_message_bytes):
-                raise MessageTooLarge(len(sealed), limit)
+        self._check(queue, len(sealed))
 
         extras: Extras = {}
         for backend in self._capture.backends.values():
@@ -128,6 +138,18 @@ class _Recorder(Producer):  # type: ignore[misc]
         parcels[at] = parcels[at]._replace(
             extras={**(parcels[at].extras or {}), "sent_event": fields}
         )
+
+    def _check(self, queue: str, size: int) -> None:
+        """What the broker would refuse later must fail now, while the caller can hear of it."""
+        if apps.uses_watermarks(self._app):
+            naming.check_queue_name(queue)
+            limit = apps.link_of(self._app).options.max_message_bytes
+        elif given := self._app.conf.broker_transport_options.get("max_message_bytes"):
+            limit = values.size("max_message_bytes", given)
+        else:
+            return
+        if size > limit:
+            raise MessageTooLarge(size, limit)
 
     def _is_as_configured(self, declare: list[Any], queue: str) -> bool:
         """Then the relay can declare it from its own settings, and the row stays small."""

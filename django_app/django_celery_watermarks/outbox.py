@@ -9,7 +9,7 @@ from celery import Celery, current_task
 from celery.canvas import Signature
 
 from celery_watermarks import ConfigurationError, QueueSaturated, values
-from celery_watermarks.outbox import Parcel, captured, lineage_of
+from celery_watermarks.outbox import Parcel, captured, eagerly_on_commit, lineage_of
 from django_celery_watermarks import conf
 from django_celery_watermarks.models import LONGEST_NAME, OutboxMessage
 
@@ -32,8 +32,10 @@ def send_on_commit(signatures: Iterable[Signature], *, using: str | None = None)
         return []
     if using is None:
         using = _database_of(signatures)
+    if signatures[0].app.conf.task_always_eager:
+        return [str(eagerly_on_commit(signature, using).id) for signature in signatures]
     with captured(signatures[0].app, using):
-        results = [signature.apply_async(outbox=True, using=using) for signature in signatures]
+        results = [signature.apply_async() for signature in signatures]
     return [str(result.id) for result in results if result is not None]
 
 

@@ -1,5 +1,7 @@
 """`once=True`."""
 
+import time
+
 import pytest
 from celery import chain, chord
 from django.db import connections
@@ -84,8 +86,8 @@ def test_two_copies_at_the_same_moment_write_once(make_site, ledger, monkeypatch
     copies = [
         site.pay.apply_async(["a", True, "x"], task_id="same", link=site.ours.s()) for _ in range(2)
     ]
-    inspect = site.app.control.inspect(timeout=5, limit=1)
-    wait_for(lambda: ledger.count("started") and site.status().leased == 2 and inspect.active())
+    wait_for(lambda: ledger.count("entering") == 2 and ledger.count("started"))
+    time.sleep(0.3)
     ledger.open_gate()
     wait_for(lambda: ledger.count("done") == 2)
     assert ledger.names("done") == [copies[0].get(timeout=60)] * 2

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 
+import celery
 import pytest
 from celery import chain, chord, group
 from django.db import connections, transaction
@@ -36,23 +37,24 @@ def test_any_worker_relays_with_no_set_up_and_stops_cleanly(site, ledger, pool):
 def test_workflows_go_through_it(make_site, alias, backend, tmp_path):
     site = make_site(**({"result_backend": f"file://{tmp_path}"} if backend == "file" else {}))
     add, total = site.add, site.total
+    workflows = [
+        (chain(add.s(1, 1), add.s(2)), 4),
+        (group(add.s(1, 1), add.s(2, 2) | add.s(1)), [2, 5]),
+        (chord((add.s(n, n) for n in range(4)), total.s()), 12),
+        (group(add.s(1, 1), add.s(2, 2)) | total.s() | add.s(10), 16),
+        (add.chunks([(1, 1), (2, 2), (3, 3)], 2), [[2, 4], [6]]),
+    ]
+    # Celery 5.6 never ends this chord, with or without an outbox.
+    if celery.VERSION >= (5, 7):
+        header = [add.s(1, 1), add.s(1, 1) | group(add.s(1), add.s(2))]
+        workflows.append((chord(header, site.echo.s()), [2, [3, 4]]))
     with transaction.atomic(alias):
-        results = [
-            workflow.apply_async(outbox=True)
-            for workflow in (
-                chain(add.s(1, 1), add.s(2)),
-                group(add.s(1, 1), add.s(2, 2) | add.s(1)),
-                chord((add.s(n, n) for n in range(4)), total.s()),
-                group(add.s(1, 1), add.s(2, 2)) | total.s() | add.s(10),
-                chord([add.s(1, 1), add.s(1, 1) | group(add.s(1), add.s(2))], site.echo.s()),
-                add.chunks([(1, 1), (2, 2), (3, 3)], 2),
-            )
-        ]
+        results = [workflow.apply_async(outbox=True) for workflow, _ in workflows]
     rows = pending()
     assert site.status().depth == 0
     site.worker()
     values = [result.get(timeout=60, interval=0.05) for result in results]
-    assert values == [4, [2, 5], 12, 16, [2, [3, 4]], [[2, 4], [6]]]
+    assert values == [value for _, value in workflows]
     # `outbox=True` stayed with the call, and reached no later step.
     assert OutboxMessage.objects.count() == rows
 

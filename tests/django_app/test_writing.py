@@ -160,6 +160,13 @@ def test_bad_input_fails_at_the_call_and_spoils_no_transaction(make_site, alias)
 
 
 @on_sqlite
+def test_max_message_bytes_holds_on_another_broker_too(make_site):
+    site = make_site(broker_url="memory://", options={"max_message_bytes": "2kB"})
+    with pytest.raises(MessageTooLarge):
+        site.ours.delay_on_commit("x" * 3_000)
+
+
+@on_sqlite
 def test_using_names_the_database_and_its_transaction(site, drain):
     with rolled_back("default"):
         site.ours.apply_async_on_commit(["by the call"], using="server")
@@ -183,6 +190,7 @@ def test_an_eager_task_runs_at_the_commit_and_never_after_a_rollback(make_site, 
     def send(name):
         site.ours.delay_on_commit(name)
         chain(site.ours.si(name), site.ours.s()).apply_async(outbox=True)
+        send_on_commit([site.note.s(name)])
         send_on_commit([group([site.ours.s(name)]), chord([site.ours.s(name)], site.echo.s())])
 
     with rolled_back(alias):
@@ -190,7 +198,7 @@ def test_an_eager_task_runs_at_the_commit_and_never_after_a_rollback(make_site, 
     with transaction.atomic(alias):
         send("committed")
         assert ledger.count("done") == 0
-    assert ledger.names("done") == ["committed"] * 5
+    assert ledger.names("done") == ["committed"] * 6
 
 
 def test_the_backlog_is_what_is_pending_and_how_old(site, drain):

@@ -15,6 +15,7 @@ from celery_watermarks.errors import (
     ConfigurationError,
     MessageTooLarge,
     QueueSaturated,
+    SendUnconfirmed,
     StoreUnavailable,
     UnsupportedStore,
 )
@@ -86,6 +87,8 @@ class OurCourier(Courier):
     def _kind_of(self, error: Exception) -> Kind:
         if isinstance(error, QueueSaturated):
             return "outage" if error.reason == "memory" else "full"
-        if isinstance(error, StoreUnavailable | UnsupportedStore | OperationalError):
+        if isinstance(
+            error, StoreUnavailable | SendUnconfirmed | UnsupportedStore | OperationalError
+        ):
             return "outage"
         return "permanent" if isinstance(error, MessageTooLarge | ConfigurationError) else "failed"

@@ -51,7 +51,7 @@ class _PostgresAlarm(Alarm):
 
     def _rings_within(self, seconds: float) -> bool:
         if not self._heard:
-            with selectors.DefaultSelector() as selector:
+            with self._connection.wrap_database_errors, selectors.DefaultSelector() as selector:
                 selector.register(self._driver.fileno(), selectors.EVENT_READ)
                 if not selector.select(seconds):
                     return False

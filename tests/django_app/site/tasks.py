@@ -30,7 +30,7 @@ def register(app, ledger):
     task("urgent", control=True)(note)
     task("on_server", using="server")(note)
 
-    @task(once=True)
+    @task(once=True, before_start=lambda *_: ledger.write("entering"))
     def pay(self, name, hold=False, then=None):
         """Writes an effect, and perhaps an outbox row. Returns the effect's primary key."""
         pk = write(name)
