@@ -23,7 +23,6 @@ Place = tuple[str, int]
 _SHORTEST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.2
 _SECONDS_AFTER_A_FAILED_LOOK = 30.0
-_REFUSED_CREDENTIALS = (exceptions.AuthenticationError,)
 
 
 class Shard(NamedTuple):
@@ -112,7 +111,7 @@ class Router:
         try:
             return self._node(master).exchange(calls, asking=asking)
         except redis.RedisError as error:
-            if isinstance(error, _REFUSED_CREDENTIALS) or not is_outage(error):
+            if isinstance(error, exceptions.AuthenticationError) or not is_outage(error):
                 raise
             self._ask_last(master)
             return [error] * len(calls)
@@ -147,13 +146,14 @@ class Router:
         shards = self._shards
         if shards and time.monotonic() < self._look_at:
             return shards
+        # Set first, so that other threads go on with the old answer meanwhile.
+        self._look_at = time.monotonic() + _SECONDS_AFTER_A_FAILED_LOOK
         try:
             return self._look()
         except redis.RedisError:
             if not shards:
                 raise
             # The master still answers, and that is enough to go on with.
-            self._look_at = time.monotonic() + _SECONDS_AFTER_A_FAILED_LOOK
             return shards
 
     def _look(self) -> list[Shard]:

@@ -8,12 +8,13 @@ from tests.support.project import POOLS
 from tests.support.waiting import PATIENCE, wait_for
 
 
+@pytest.mark.parametrize("policy", ["noeviction", "volatile-lru"])
 def test_sends_are_refused_when_memory_runs_out_and_taken_again_after_a_drain(
-    make_project, client, ledger
+    make_project, client, ledger, policy
 ):
     project = make_project()
     limit = client.info("memory")["used_memory"] + 2_000_000
-    client.config_set("maxmemory", limit)
+    client.config_set("maxmemory", limit, "maxmemory-policy", policy)
     accepted = []
 
     with pytest.raises(QueueSaturated, match="Redis's maxmemory") as refusal:  # noqa: PT012

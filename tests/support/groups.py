@@ -1,5 +1,6 @@
 """A Sentinel group and a Cluster, both quick to fail over."""
 
+import itertools
 from contextlib import ExitStack
 
 import redis
@@ -157,6 +158,12 @@ class Cluster(_Group):
         ranges = self.ask(asking or self.servers[-1], "CLUSTER", "SLOTS")
         port = next(master[1] for low, high, master, *_ in ranges if low <= slot <= high)
         return next(server for server in self.servers if server.port == port)
+
+    def one_queue_on_each_master(self):
+        return [
+            next(f"q{n}" for n in itertools.count() if self.master_of(f"q{n}") is master)
+            for master in self.masters
+        ]
 
     def move(self, queue, target, midway=lambda: None):
         """Reshard the queue's slot as `redis-cli --cluster` does, but a key at a time."""

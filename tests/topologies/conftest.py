@@ -6,6 +6,7 @@ from celery import chord
 
 from celery_watermarks import QueueSaturated
 from devtools.servers import HOST
+from tests.support.groups import Cluster
 from tests.support.waiting import PATIENCE, wait_for
 
 
@@ -70,3 +71,21 @@ class Certificates:
 def certificates(tmp_path_factory):
     """A private CA, and a server that wants a client certificate from it."""
     return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="module")
+def steady_cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(steady_cluster):
+    for master in steady_cluster.masters:
+        steady_cluster.ask(master, "FLUSHALL")
+    return steady_cluster
+
+
+@pytest.fixture
+def queues(cluster):
+    return cluster.one_queue_on_each_master()

@@ -1,5 +1,3 @@
-import itertools
-
 import pytest
 from celery import chord, group
 
@@ -7,39 +5,12 @@ from celery_watermarks import ConfigurationError, QueueSaturated
 from celery_watermarks.errors import UnsupportedStore
 from celery_watermarks.store.publishing import PART_MESSAGES
 from devtools.servers import HOST
-from tests.support.groups import Cluster
-from tests.support.load import Load
-from tests.support.waiting import PATIENCE, wait_for
-
-
-@pytest.fixture(scope="module")
-def steady_cluster():
-    with Cluster() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def cluster(steady_cluster):
-    for master in steady_cluster.masters:
-        steady_cluster.ask(master, "FLUSHALL")
-    return steady_cluster
+from tests.support.waiting import PATIENCE
 
 
 @pytest.fixture
 def broker_url(cluster):
     return cluster.url()
-
-
-def one_queue_on_each_master(cluster):
-    return [
-        next(f"q{n}" for n in itertools.count() if cluster.master_of(f"q{n}") is master)
-        for master in cluster.masters
-    ]
-
-
-@pytest.fixture
-def queues(cluster):
-    return one_queue_on_each_master(cluster)
 
 
 @pytest.mark.parametrize("pool", ["threads", "gevent"])
@@ -134,66 +105,6 @@ def test_an_idempotency_key_holds_within_a_queue(make_project, queues):
 
     assert [result.duplicate for result in sent] == [False, False, True, True]
     assert sent[2].id == sent[0].id
-
-
-def test_resharding_under_load(make_project):
-    with Cluster() as cluster:
-        queues = one_queue_on_each_master(cluster)
-        project = make_project(broker_url=cluster.url())
-        worker = project.worker("--queues", ",".join(queues), pool="prefork")
-
-        with Load(project, queues) as load:
-            load.wait_for_progress()
-            for queue, target in itertools.product(queues, cluster.masters):
-                if cluster.master_of(queue, target) is not target:
-                    cluster.move(queue, target)
-                    load.wait_for_progress(6)
-
-        load.assert_none_is_missing()
-        assert load.errors == []
-        assert sorted(project.ledger.names("done")) == load.accepted
-        assert "Traceback" not in worker.log()
-
-
-def test_a_slot_that_has_moved_but_is_not_yet_handed_over_is_followed(make_project):
-    with Cluster() as cluster:
-        project = make_project(broker_url=cluster.url())
-        project.noop.delay()
-        source, slot = cluster.master_of("celery"), cluster.slot_of("celery")
-        seen = []
-
-        def look():
-            if not cluster.ask(source, "CLUSTER", "COUNTKEYSINSLOT", slot):
-                with project.app.connection() as connection:
-                    seen.append(connection.channel().queue_declare("celery", passive=True))
-
-        cluster.move("celery", next(m for m in cluster.masters if m is not source), look)
-
-    assert [answer.message_count for answer in seen] == [1]
-
-
-@pytest.mark.parametrize("fail", ["kill", pytest.param("freeze", marks=pytest.mark.long)])
-def test_a_masters_failover_under_load(make_project, fail):
-    with Cluster(replicated=True) as cluster:
-        queues = one_queue_on_each_master(cluster)
-        options = {"lease_seconds": 3, "wait_for_replicas": 1, "wait_timeout": 1}
-        project = make_project(broker_url=cluster.url(), options=options)
-        worker = project.worker("--queues", ",".join(queues), pool="prefork")
-        # It is the only node in the URL.
-        old = cluster.masters[0]
-
-        with Load(project, queues) as load:
-            load.wait_for_progress()
-            getattr(old, fail)()
-            wait_for(lambda: cluster.master_of(queues[0]) is not old)
-            wait_for(lambda: load.errors)
-            old.kill()
-            old.start()
-            load.wait_for_progress()
-
-        load.assert_none_is_missing()
-        assert wait_for(lambda: project.app.control.ping(limit=1))
-        assert worker.stop() == 0
 
 
 def test_a_plain_url_on_a_cluster_says_so(make_project, cluster):

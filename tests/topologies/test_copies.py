@@ -8,9 +8,9 @@ from celery_watermarks import ConfigurationError, QueueSaturated
 from celery_watermarks.errors import SendUnconfirmed, UnsupportedStore
 from celery_watermarks.store.publishing import PART_MESSAGES
 from celery_watermarks.store.scripts import script
+from devtools.proxy import Proxy
 from devtools.servers import HOST, RedisServer
 from tests.support.load import Load
-from devtools.proxy import Proxy
 from tests.support.waiting import PATIENCE, wait_for
 
 IMPATIENT = {"wait_for_replicas": 1, "wait_timeout": 0.05}

@@ -70,6 +70,18 @@ def test_senders_and_results_wait_through_a_failover(make_project):
         assert project.add.delay(2, 3).get(PATIENCE) == 5
 
 
+def test_sends_go_on_while_every_sentinel_is_down(make_project):
+    with SentinelGroup(replicas=0, sentinels=1) as group:
+        project = make_project(broker_url=group.url(), options=OPTIONS)
+        with Load(project) as load:
+            wait_for(lambda: load.accepted)
+            group.sentinels[0].kill()
+            before = len(load.accepted)
+            wait_for(lambda: len(load.accepted) > before + 100)
+
+        assert load.errors == []
+
+
 def test_an_old_master_that_still_takes_writes_is_left(make_project):
     with SentinelGroup(sentinels=1) as group:
         project = make_project(broker_url=group.url(), options=OPTIONS)
