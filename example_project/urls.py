@@ -1,5 +1,7 @@
+from django.contrib import admin
 from django.urls import path
 
+from example_project.payments.views import webhook
 from example_project.shop import views
 
 urlpatterns = [
@@ -9,4 +11,6 @@ urlpatterns = [
     path("receipts/<int:receipt_id>/email", views.email_again, name="email"),
     path("exports", views.export, name="export"),
     path("exports/<int:export_id>.csv", views.download, name="download"),
+    path("webhooks/payments", webhook, name="payments"),
+    path("admin/", admin.site.urls),
 ]

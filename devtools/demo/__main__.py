@@ -17,8 +17,6 @@ from devtools.servers import RedisServer
 
 def run(server: RedisServer, fleet: Fleet) -> int:
     started_at = time.monotonic()
-    shop.set_up()
-    call_command("migrate", verbosity=0)
     # The scenes import the shop's models, which needs Django to be set up.
     from devtools.demo.scenes import HARD, SOFT, Demo, SceneFailed
 
@@ -51,14 +49,17 @@ def run(server: RedisServer, fleet: Fleet) -> int:
         failures.append(f"{len(unfinished)} accepted tasks did not complete")
     if not failures:
         return 0
-    for name, log in fleet.logs().items():
-        print(f"\nThe end of {name}'s log:", *log.splitlines()[-20:], sep="\n", file=sys.stderr)
-    print(f"\nThe demo failed: {'; '.join(failures)}.", file=sys.stderr)
+    fleet.report("; ".join(failures))
     return 1
 
 
 def main() -> int:
-    argparse.ArgumentParser("scripts/demo", description=__doc__).parse_args()
+    parser = argparse.ArgumentParser("scripts/demo", description=__doc__)
+    parser.add_argument(
+        "--serve", action="store_true", help="instead, leave the shop and its admin running"
+    )
+    parser.add_argument("--port", type=int, default=0, help="for --serve; by default, a free one")
+    arguments = parser.parse_args()
     forget_inherited_settings()
     unwind_on_termination()
     try:
@@ -68,7 +69,13 @@ def main() -> int:
             Fleet(server) as fleet,
         ):
             shop.point_at(server, ledger_server)
-            return run(server, fleet)
+            shop.set_up()
+            call_command("migrate", verbosity=0)
+            if not arguments.serve:
+                return run(server, fleet)
+            from devtools.demo.serving import serve
+
+            return serve(fleet, arguments.port)
     except KeyboardInterrupt:
         print("\nInterrupted. The workers and Redis are stopped.", file=sys.stderr)
         return 130

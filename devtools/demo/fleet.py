@@ -44,6 +44,8 @@ class Fleet:
         """The workers that ended without being killed."""
         return [name for name, worker in self._workers.items() if worker.poll() is not None]
 
-    def logs(self) -> dict[str, str]:
-        paths = sorted(self._server.directory.glob("*@*.log"))
-        return {path.stem: path.read_text(errors="replace") for path in paths}
+    def report(self, failure: str) -> None:
+        for path in sorted(self._server.directory.glob("*@*.log")):
+            lines = path.read_text(errors="replace").splitlines()[-20:]
+            print(f"\nThe end of {path.stem}'s log:", *lines, sep="\n", file=sys.stderr)
+        print(f"\nThe demo failed: {failure}.", file=sys.stderr)

@@ -1,6 +1,7 @@
 """Sets `example_project` up in this process, and has the ledger record what its tasks do."""
 
 import os
+import secrets
 import threading
 from functools import cache
 from typing import Any
@@ -22,6 +23,7 @@ def point_at(broker: RedisServer, ledger_server: RedisServer) -> None:
         DJANGO_SETTINGS_MODULE="devtools.demo.settings",
         SHOP_BROKER_URL=f"watermarks://{HOST}:{broker.port}/0",
         SHOP_DATABASE=str(ledger_server.directory / "shop.sqlite3"),
+        SHOP_SECRET_KEY=secrets.token_urlsafe(),
         DEMO_LEDGER_PORT=str(ledger_server.port),
     )
 

@@ -32,6 +32,8 @@ class Options:
     keep_delivered_seconds: float = 48 * _HOUR
     keep_inbox_seconds: float = 7 * 24 * _HOUR
     keep_dead_seconds: float | None = None
+    metrics_token: str | None = None
+    metrics_public: bool = False
 
 
 def _aliases(name: str, given: object) -> tuple[str, ...]:
@@ -56,6 +58,8 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "KEEP_DELIVERED_SECONDS": values.seconds,
     "KEEP_INBOX_SECONDS": values.seconds,
     "KEEP_DEAD_SECONDS": _age_or_none,
+    "METRICS_TOKEN": values.text,
+    "METRICS_PUBLIC": values.flag,
 }
 
 

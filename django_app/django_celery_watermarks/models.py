@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db import models
+from django.db import connections, models
 from django.utils import timezone
 
 from celery_watermarks.outbox import Parcel
@@ -26,7 +26,9 @@ class OutboxQuerySet(models.QuerySet["OutboxMessage"]):
         """Paced rows too."""
         # No other order may be asked for: only this one keeps a planner with stale statistics
         # from walking the primary key through every delivered row.
-        return self.filter(delivered_at=None).order_by("delivered_at", "paced_for", "id")
+        # MySQL, alone, sorts instead of using the index if the order names a column that is NULL.
+        leading = () if connections[self.db].vendor == "mysql" else ("delivered_at",)
+        return self.filter(delivered_at=None).order_by(*leading, "paced_for", "id")
 
     def line(self, paced_for: str = "") -> OutboxQuerySet:
         """The pending rows that are not paced, or those paced for one queue, oldest first."""

@@ -13,6 +13,7 @@ from devtools.databases import MysqlServer, PostgresServer
 
 HERE = Path(__file__).parent
 SETTINGS = "tests.django_app.site.settings"
+SETTINGS_WITH_ADMIN = "tests.django_app.site.admin_settings"
 
 collect_ignore_glob = []
 _servers = ExitStack()
@@ -31,6 +32,8 @@ def pytest_configure(config):
 
 def _set_django_up(config):
     import django
+    from django.contrib.contenttypes.management import create_contenttypes
+    from django.db.models.signals import post_migrate
 
     wants_mysql = os.environ.get("TEST_DATABASE") == "mysql"
     server = _servers.enter_context(MysqlServer() if wants_mysql else PostgresServer("-F"))
@@ -42,7 +45,12 @@ def _set_django_up(config):
         "server": {**server.settings, "TEST": {"DEPENDENCIES": []}},
     }
     os.environ["TEST_SITE"] = json.dumps({"databases": databases})
-    os.environ["DJANGO_SETTINGS_MODULE"] = SETTINGS
+    os.environ["DJANGO_SETTINGS_MODULE"] = SETTINGS_WITH_ADMIN
     django.setup()
+    # Workers and relays do without the admin, as a project may.
+    os.environ["DJANGO_SETTINGS_MODULE"] = SETTINGS
+    # Django would write every permission again after each test. The admin's tests write their own.
+    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
+    post_migrate.disconnect(create_contenttypes)
     config.database_server = server
     config.pluginmanager.import_plugin("tests.django_app.fixtures")

@@ -174,3 +174,12 @@ def test_a_replay_is_the_original_message(make_project, connect):
     assert (again.body, again.headers) == (original.body, original.headers)
     assert again.properties["priority"] == 3
     assert link_of(project.app).store.letters.take_untold("celery") == []
+
+
+def test_removing_letters_while_they_are_read_reaches_every_page(make_project):
+    project = make_project()
+    bury(project, *[project.noop.s()] * 450)
+
+    letters.discard(project.app, letters.select(project.app, letters.Selection()))
+
+    assert project.status().dead == 0

@@ -3,7 +3,7 @@
 from celery_watermarks.archives import Selection
 from celery_watermarks.operations.letters.finding import count_by_queue, select, task_of
 from celery_watermarks.operations.letters.removing import GONE, Outcome, archive_all, discard
-from celery_watermarks.operations.letters.replaying import replay
+from celery_watermarks.operations.letters.replaying import check_target, replay
 from celery_watermarks.operations.letters.showing import CHORD_WARNING, LetterView, view
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Outcome",
     "Selection",
     "archive_all",
+    "check_target",
     "count_by_queue",
     "discard",
     "replay",

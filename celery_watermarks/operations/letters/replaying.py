@@ -23,6 +23,12 @@ from celery_watermarks.records import Letter, Outgoing
 from celery_watermarks.transport import naming
 
 
+def check_target(to: str | None) -> None:
+    if to is not None:
+        naming.check_queue_name(to)
+        naming.check_is_no_mailbox(to)
+
+
 def replay(
     app: Celery,
     letters: Iterable[Letter],
@@ -32,9 +38,7 @@ def replay(
     progress: Progress | None = None,
 ) -> Outcome:
     """`force` passes the hard mark. A letter that does not go stays a letter."""
-    if to is not None:
-        naming.check_queue_name(to)
-        naming.check_is_no_mailbox(to)
+    check_target(to)
     outcome = Outcome()
     with closing(_Sender(app, force)) as sender:
         for page in removing.pages(letters, progress):

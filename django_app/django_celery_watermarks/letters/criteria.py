@@ -34,6 +34,10 @@ class Criteria:
     searched_since: float | None = None
     """Text is looked for only in letters this new."""
 
+    @property
+    def is_tallied(self) -> bool:
+        return self.since is None and not self.search and self.pks is None and self.last_pk is None
+
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
@@ -65,7 +69,7 @@ class Criteria:
 
     def count(self, most: int | None = None) -> int:
         """It stops at `most` if it has to read letters."""
-        if self.since is None and not self.search and self.pks is None:
+        if self.is_tallied:
             return self.tallies().aggregate(all=Sum("letters"))["all"] or 0
         return self.letters().values("pk")[:most].count()
 

@@ -112,7 +112,7 @@ class DeadLetter(models.Model):
     def __str__(self) -> str:
         return f"{self.task}[{self.task_id}]: {self.reason}"
 
-    def save(self, *, using: str | None = None, **options: Any) -> None:  # type: ignore[override]
+    def save(self, *, using: str | None = None, **options: Any) -> None:
         alias = using or router.db_for_write(DeadLetter, instance=self)
         stored = DeadLetter.objects.using(alias).filter(pk=self.pk)
         with transaction.atomic(alias):
@@ -150,7 +150,7 @@ class LetterJob(models.Model):
     """A replay or a discard that is too long for a request. A relay runs it."""
 
     id = models.BigAutoField(primary_key=True)
-    action = models.CharField(max_length=16, choices=[("replay", "Replay"), ("discard", "Discard")])
+    action = models.CharField(max_length=16, help_text="replay or discard")
     criteria = models.JSONField()
     to = models.TextField(blank=True)
     force = models.BooleanField(default=False)
@@ -172,7 +172,7 @@ class LetterJob(models.Model):
         default_permissions = ()
 
     def __str__(self) -> str:
-        return f"{self.get_action_display()} of {self.total:,} dead letters"
+        return f"{self.action.title()} of {self.total:,} dead letters"
 
     @property
     def dealt_with(self) -> int:

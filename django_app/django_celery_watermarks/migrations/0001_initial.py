@@ -12,12 +12,7 @@ class Migration(migrations.Migration):
             name="LetterJob",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
-                (
-                    "action",
-                    models.CharField(
-                        choices=[("replay", "Replay"), ("discard", "Discard")], max_length=16
-                    ),
-                ),
+                ("action", models.CharField(help_text="replay or discard", max_length=16)),
                 ("criteria", models.JSONField()),
                 ("to", models.TextField(blank=True)),
                 ("force", models.BooleanField(default=False)),

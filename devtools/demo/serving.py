@@ -1,0 +1,101 @@
+"""Leaves the shop and its admin running on loopback, under light traffic."""
+
+import itertools
+import logging
+import random
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from django.contrib.auth.models import User
+from django.contrib.staticfiles.handlers import StaticFilesHandler
+from django.core.handlers.wsgi import WSGIHandler
+from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+
+from celery_watermarks import QueueSaturated, queue_status
+from devtools.demo.fleet import Fleet
+from devtools.demo.scenes import CUSTOMER, HARD, SceneFailed, require
+from devtools.demo.shop import QUEUE
+from devtools.servers import HOST
+from example_project import celery_app
+from example_project.shop import checkout, tasks
+
+USERNAME = "operator"
+ORDERS_A_SECOND = 2
+RUSH_EVERY = 30 * ORDERS_A_SECOND
+MISSING = 10**9
+
+_LETTERS = {"missing receipts": 120, "late shipments": 14, "ledger entries": 3, "coupons": 6}
+_PATIENCE_SECONDS = 120
+
+
+def serve(fleet: Fleet, port: int) -> int:
+    """Until interrupted."""
+    password = secrets.token_urlsafe(12)
+    User.objects.create_superuser(USERNAME, password=password)
+    try:
+        with _web_server(port) as address:
+            print("Starting the workers, and making some dead letters.", flush=True)
+            fleet.start()
+            _make_dead_letters(fleet)
+            print(
+                f"\nShop      {address}/\nAdmin     {address}/admin/\n"
+                f"Username  {USERNAME}\nPassword  {password}\n\n"
+                "A rush of orders comes every 30 s. Ctrl-C stops it all, and deletes its data.",
+                flush=True,
+            )
+            _trade(fleet)
+    except SceneFailed as failure:
+        fleet.report(str(failure))
+    return 1
+
+
+@contextmanager
+def _web_server(port: int) -> Iterator[str]:
+    logging.getLogger("django.server").setLevel(logging.ERROR)
+    try:
+        server = ThreadedWSGIServer((HOST, port), WSGIRequestHandler)
+    except (OSError, OverflowError) as error:
+        raise SceneFailed(f"cannot listen on port {port} ({error}); give another --port") from error
+    with server:
+        server.set_app(StaticFilesHandler(WSGIHandler()))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://{HOST}:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def _make_dead_letters(fleet: Fleet) -> None:
+    """The late shipments succeed when they are replayed. The others die again."""
+    for number in range(_LETTERS["missing receipts"]):
+        tasks.email_receipt.delay(MISSING + number)
+    for _ in range(_LETTERS["late shipments"]):
+        tasks.ship_order.apply_async([checkout.place_order(CUSTOMER, 999).pk], expires=0.001)
+    for number in range(_LETTERS["ledger entries"]):
+        tasks.post_to_ledger.delay(MISSING + number, cents=2_500)
+    for _ in range(_LETTERS["coupons"]):
+        celery_app.send_task("example_project.shop.tasks.send_coupon", [CUSTOMER])
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while sum(status.dead for status in queue_status(celery_app)) < sum(_LETTERS.values()):
+        require(time.monotonic() < deadline, f"waited {_PATIENCE_SECONDS} s for dead letters")
+        _pause(fleet)
+
+
+def _trade(fleet: Fleet) -> None:
+    for number in itertools.count():
+        order = checkout.place_order(CUSTOMER, random.randrange(500, 9_000))
+        with suppress(QueueSaturated):
+            for _ in range(
+                1 if number % RUSH_EVERY else HARD - queue_status(celery_app, QUEUE).depth
+            ):
+                tasks.ship_order.delay(order.pk)
+        _pause(fleet)
+
+
+def _pause(fleet: Fleet) -> None:
+    crashed = fleet.crashed()
+    require(not crashed, f"{' and '.join(crashed)} exited unasked")
+    time.sleep(1 / ORDERS_A_SECOND)

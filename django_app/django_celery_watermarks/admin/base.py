@@ -1,0 +1,149 @@
+"""What the pages share. They show rows, and change them only through actions of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import django
+from django import db
+from django.contrib import admin
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import BinaryField
+from django.db.models.functions import Substr
+from django.http import HttpRequest
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
+from django.utils.http import urlencode
+from django.utils.text import Truncator, capfirst
+
+from celery_watermarks import ConfigurationError
+from celery_watermarks.operations.summaries import redactor, summarise
+from django_celery_watermarks import conf
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+Route = tuple[str, Callable[..., Any], str]
+
+# A list needs only the headers, which come first, and a body can take megabytes.
+ENVELOPE_HEAD = Substr("envelope", 1, 16_384, output_field=BinaryField())
+_LONGEST_IN_A_CELL = 120
+_HOOK_IS_MISSING = "(hidden: watermarks_redact names no function)"
+
+
+class Page(ModelAdmin):
+    actions: Any = None
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+    sortable_by: ClassVar[Sequence[str]] = ()
+
+    class Media:
+        css = {"all": ("watermarks/admin.css",)}  # noqa: RUF012
+
+    def routes(self) -> Sequence[Route]:
+        """Besides the list's."""
+        return ()
+
+    def get_urls(self) -> list[URLPattern]:
+        patterns = []
+        for route, view, name in (("", self.changelist_view, "changelist"), *self.routes()):
+            wrapped: Any = self.admin_site.admin_view(view)
+            wrapped.model_admin = self
+            # A rollback cannot undo what a view has done in Redis.
+            for alias in db.connections:
+                wrapped = transaction.non_atomic_requests(alias)(wrapped)
+            name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
+            patterns.append(path(route, wrapped, name=name))
+        return patterns
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def may(self, request: HttpRequest, codename: str) -> bool:
+        user: Any = request.user
+        return bool(user.has_perm(f"{self.opts.app_label}.{codename}"))
+
+    def require(self, request: HttpRequest, *codenames: str) -> None:
+        if not self.has_view_permission(request) or not all(
+            self.may(request, codename) for codename in codenames
+        ):
+            raise PermissionDenied
+
+    def url(self, name: str, *args: object, model: str | None = None, **query: Any) -> str:
+        view = f"admin:{self.opts.app_label}_{model or self.opts.model_name}_{name}"
+        address = reverse(view, args=args, current_app=self.admin_site.name)
+        return f"{address}?{urlencode(query, doseq=True)}" if query else address
+
+    def render(
+        self, request: HttpRequest, template: str, title: str, /, **context: Any
+    ) -> TemplateResponse:
+        request.current_app = self.admin_site.name
+        of_app = [self.opts.app_label]
+        crumbs = {
+            "Home": reverse("admin:index", current_app=self.admin_site.name),
+            self.opts.app_config.verbose_name: reverse(
+                "admin:app_list", args=of_app, current_app=self.admin_site.name
+            ),
+            capfirst(self.opts.verbose_name_plural): self.url("changelist"),
+        }
+        shared = {
+            "title": title,
+            "opts": self.opts,
+            "crumbs": [crumb for crumb in crumbs.items() if crumb[0] != title],
+            "crumbs_are_a_list": django.VERSION >= (6, 1),
+        }
+        context = {**self.admin_site.each_context(request), **shared, **context}
+        return TemplateResponse(request, f"admin/watermarks/{template}.html", context)
+
+    def log(
+        self,
+        request: HttpRequest,
+        objects: Iterable[tuple[object, str]],
+        message: str,
+        *,
+        model: Any = None,
+        flag: int = CHANGE,
+    ) -> None:
+        """An entry in the admin's log for each id and name."""
+        kind = ContentType.objects.get_for_model(model or self.model, for_concrete_model=False)
+        shared = {"user_id": request.user.pk, "content_type_id": kind.pk, "action_flag": flag}
+        LogEntry.objects.bulk_create(
+            LogEntry(object_id=str(id), object_repr=name[:200], change_message=message, **shared)
+            for id, name in objects
+        )
+
+
+def redacted(task: str, text: str) -> str:
+    try:
+        return redactor(conf.celery_app(), task or None)(text)
+    except ConfigurationError:
+        return _HOOK_IS_MISSING
+
+
+def shortened(text: str) -> str:
+    return Truncator(text[: 2 * _LONGEST_IN_A_CELL]).chars(_LONGEST_IN_A_CELL)
+
+
+def arguments_cell(row: Any) -> str:
+    """For a row that has `ENVELOPE_HEAD` as its `head`."""
+    try:
+        summary = summarise(conf.celery_app(), bytes(row.head or b""), row.task_id)
+    except ConfigurationError:
+        return _HOOK_IS_MISSING
+    given = [
+        text for text in (summary.args, summary.kwargs) if text not in (None, "()", "[]", "{}")
+    ]
+    return format_html("<code>{}</code>", shortened(" ".join(map(str, given))))

@@ -1,0 +1,104 @@
+"""An operator's night, in a real Chromium."""
+
+from playwright.sync_api import expect
+
+from django_celery_watermarks.models import DeadLetter
+from tests.django_app.admin.helpers import LETTERS, OUTBOX, QUEUES, logged
+from tests.django_app.helpers import on_server, start_relay
+from tests.django_app.letters.helpers import fill_table
+
+pytestmark = on_server
+
+
+def test_the_queues_refresh_take_orders_and_say_when_redis_is_down(make_site, browse, server):
+    site = make_site({"*": {"soft": 2, "hard": 4}})
+    with browse() as page:
+        page.goto(QUEUES)
+        row = page.locator("tr[data-key=celery]")
+        expect(row.locator(".wm-state")).to_have_text("ok")
+        row.get_by_role("button", name="Pause").focus()
+        site.fill()
+        expect(row.locator(".wm-state")).to_have_text("saturated")
+        assert row.locator(".wm-fill").bounding_box() == row.locator(".wm-track").bounding_box()
+
+        page.keyboard.press("Enter")
+        expect(row).to_contain_text("paused")
+        assert site.status().paused
+        row.get_by_role("button", name="Resume").click()
+        row.get_by_role("link", name="Override").click()
+        page.get_by_label("Hard mark", exact=True).fill("6")
+        page.get_by_role("button", name="Override the marks").click()
+        expect(row).to_contain_text("Overridden for another 60 min")
+        assert site.fill() == 2
+        row.get_by_role("button", name="End it now").click()
+        expect(row).to_contain_text("hard 4")
+        assert (site.status().paused, len(logged())) == (False, 4)
+
+        server.stop()
+        expect(page.get_by_role("alert")).to_contain_text("Redis cannot be reached")
+        server.start()
+        expect(row).to_be_visible()
+        page.context.clear_cookies()
+        expect(page.get_by_role("alert")).to_contain_text("stopped refreshing")
+
+
+def test_one_the_selected_and_all_that_match(site, browse):
+    fill_table(site, 303), fill_table(site, task="add")
+    with browse() as page:
+        page.goto(LETTERS)
+        expect(page.locator("#wm-groups tbody tr")).to_have_count(2)
+        page.locator("#wm-groups").get_by_role("link", name="note").click()
+        page.locator("#result_list").get_by_role("link", name="note").first.click()
+        page.get_by_role("link", name="Replay", exact=True).click()
+        page.get_by_role("button", name="Yes, replay 1 dead letter").click()
+        expect(page.locator(".messagelist")).to_have_text("Replayed 1 of 1 dead letter.")
+
+        def act(action):
+            page.locator("select[name=action]").select_option(action)
+            page.locator("button[name=index]").click()
+
+        page.goto(f"{LETTERS}?task=note&each=1")
+        for at in (0, 1):
+            page.locator(".action-select").nth(at).check()
+        act("discard_selected")
+        page.get_by_role("button", name="Yes, discard 2 dead letters").click()
+        expect(page.locator(".messagelist")).to_have_text("Discarded 2 of 2 dead letters.")
+
+        page.goto(f"{LETTERS}?task=note&each=1")
+        page.locator("#action-toggle").check()
+        page.get_by_text("Select all 300").click()
+        act("replay_selected")
+        page.get_by_role("button", name="Yes, replay 300 dead letters").click()
+        expect(page.locator("#wm-done")).to_have_text("0 of 300")
+        start_relay(site)
+        expect(page.locator("#wm-state")).to_have_text("Finished")
+        expect(page.locator("#wm-done")).to_have_text("300 of 300")
+    assert (site.status().depth, DeadLetter.objects.get().task) == (301, "add")
+
+
+def test_markup_stays_text_and_every_page_fits_a_phone_in_the_dark(site, browse):
+    markup = "\"'><i id=injected>" + "w" * 70
+    names = ("task", "queue", "exception", "detail", "traceback", "worker", "task_id")
+    [row] = fill_table(site, args=(markup,), **dict.fromkeys(names, markup))
+    site.ours.apply_async([markup], queue=markup, outbox=True)
+    site.noop.apply_async(queue=markup)
+    of_letters = ("", "?each=1", f"{row.pk}/change/", "replay/", "discard/")
+    with browse() as page:
+        page.set_viewport_size({"width": 375, "height": 700})
+        page.emulate_media(color_scheme="dark")
+
+        def check():
+            expect(page.locator("#content")).to_contain_text(markup)
+            assert page.locator("#injected").count() == 0, page.url
+            assert page.evaluate("document.documentElement.scrollWidth") <= 375, page.url
+
+        for address in (OUTBOX, *(LETTERS + rest for rest in of_letters), QUEUES):
+            page.goto(address)
+            check()
+        page.get_by_role("link", name="Override").first.click()
+        check()
+        page.get_by_role("button", name="Override the marks").click()
+        expect(
+            page.locator(".errornote, .errorlist, .messagelist").locator("visible=true")
+        ).to_have_count(1)
+        check()

@@ -1,0 +1,86 @@
+"""Each action needs its own permission, a POST and its CSRF token."""
+
+import pytest
+
+from django_celery_watermarks.letters.models import LetterJob
+from django_celery_watermarks.models import DeadLetter
+from tests.django_app.admin.helpers import APP, JOBS, LETTERS, OUTBOX, QUEUES, ask, logged
+from tests.django_app.helpers import on_sqlite
+from tests.django_app.letters.helpers import fill_table
+
+pytestmark = on_sqlite
+
+VIEWS = {"view_deadletter", "view_queue", "view_outboxmessage"}
+EVERY = VIEWS | {"replay_deadletter", "discard_deadletter", "control_queue"}
+
+
+@pytest.fixture
+def row(site):
+    return fill_table(site)[0]
+
+
+@pytest.fixture
+def job():
+    return LetterJob.objects.create(action="replay", criteria={}, total=1)
+
+
+@pytest.fixture
+def actions(operator, row, job):
+    """The permission, address and form of each."""
+    queue = {"queue": "celery"}
+    selected = {"_selected_action": row.pk, "index": 0}
+    found = [("replay_deadletter", f"{JOBS}{job.pk}/stop/", {})]
+    found += [("control_queue", f"{QUEUES}{name}/", queue) for name in ("pause", "resume", "clear")]
+    found += [
+        ("control_queue", f"{QUEUES}override/?queue=celery", {**queue, "hard": 1, "minutes": 1})
+    ]
+    for name in ("replay", "discard"):
+        chosen = {"chosen": ask(operator, name).context["form"]["chosen"].value()}
+        found += [(f"{name}_deadletter", f"{LETTERS}{name}/", chosen)]
+        found += [(f"{name}_deadletter", LETTERS, {**selected, "action": f"{name}_selected"})]
+    return found
+
+
+def nothing_happened(site):
+    status = site.status()
+    stopping = LetterJob.objects.get().is_stopping
+    untouched = not (status.paused or status.override or status.depth or stopping or logged())
+    return untouched and DeadLetter.objects.count() == 1
+
+
+def test_an_action_is_refused_without_its_permission_and_works_with_it(site, log_in, actions):
+    for needed, address, form in actions:
+        assert log_in(*EVERY - {needed}).post(address, form).status_code == 403, address
+        assert log_in(needed).post(address, form).status_code == 403, address
+    assert nothing_happened(site)
+
+    for needed, address, form in actions:
+        assert log_in(*VIEWS, needed).post(address, form).status_code == 302, address
+    assert len(logged()) == 5
+
+
+def test_neither_a_get_nor_a_post_without_its_token_does_anything(site, operator, actions):
+    operator.handler.enforce_csrf_checks = True
+    for _, address, form in actions:
+        operator.get(address, form)
+        assert operator.post(address, form).status_code == 403
+    assert nothing_happened(site)
+
+
+def test_each_page_needs_its_own_permission_to_view(log_in, row, job):
+    of_letters = [LETTERS, f"{LETTERS}{row.pk}/change/", JOBS, f"{JOBS}{job.pk}/change/"]
+    pages = {"view_deadletter": of_letters, "view_queue": [QUEUES], "view_outboxmessage": [OUTBOX]}
+    for needed, addresses in pages.items():
+        without, viewer = log_in(*EVERY - {needed}), log_in(needed)
+        for address in addresses:
+            assert without.get(address).status_code == 403
+            page = viewer.get(address).text
+            assert not any(word in page for word in ("/replay/", "/discard/", "formaction"))
+        assert addresses[0] in viewer.get(f"{APP}/").text
+        viewer.logout()
+        assert viewer.get(addresses[0]).url.startswith("/admin/login/")
+
+
+def test_django_s_own_forms_do_not_exist(operator, row):
+    for address in (f"{LETTERS}add/", f"{LETTERS}{row.pk}/delete/", f"{OUTBOX}1/change/"):
+        assert operator.post(address, {"post": "yes"}).status_code == 404
