@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import click
 
@@ -86,12 +86,12 @@ def command(
 
 
 def _follow(mover: Inward | Outward) -> None:
-    with _until_told_to_stop():
+    with _stop_requests() as requests:
         # An outage at the start is more likely a wrong URL, and ends the command.
         mover.move()
         click.echo("Following. Stop with Ctrl-C or SIGTERM.", err=True)
         is_down = False
-        while True:
+        while not requests:
             time.sleep(_OUTAGE_SECONDS if is_down else _POLL_SECONDS)
             try:
                 mover.move()
@@ -103,13 +103,21 @@ def _follow(mover: Inward | Outward) -> None:
 
 
 @contextmanager
-def _until_told_to_stop() -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _stop_requests() -> Iterator[list[int]]:
+    """The first lets the pass end, so that the way back doubles nothing. The second does not."""
+    requests: list[int] = []
+
+    def request(number: int, _: object) -> None:
+        if requests:
+            raise KeyboardInterrupt
+        requests.append(number)
+
+    before = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        with suppress(KeyboardInterrupt):
-            yield
+        yield requests
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 class _Progress:

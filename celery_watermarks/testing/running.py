@@ -1,0 +1,40 @@
+"""Runs a stored task in this thread, through the code that a worker would use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from celery import Celery, states
+from celery.app.trace import build_tracer
+from celery.exceptions import NotRegistered
+from celery.worker.request import Request
+from celery.worker.strategy import proto1_to_proto2
+
+from celery_watermarks import apps, senders
+from celery_watermarks.records import Admission, Outgoing
+from celery_watermarks.testing.messages import received
+from celery_watermarks.worker.bodies import mark_bodies
+
+_HOSTNAME = "fake-broker"
+
+
+def run_task(app: Celery, stored: Outgoing) -> BaseException | None:
+    """Returns the exception that failed it."""
+    message = received(stored)
+    parts: dict[str, Any] = {}
+    if "task" not in message.headers:
+        body, headers, decoded, utc = proto1_to_proto2(message, message.decode())
+        parts = {"body": body, "headers": headers, "decoded": decoded, "utc": utc}
+    try:
+        request = Request(message, app=app, hostname=_HOSTNAME, **parts)
+    except NotRegistered as error:
+        return error
+    args, kwargs, canvas = request._payload
+    context = {**request.request_dict, "is_eager": False, **(canvas or {})}
+    if app in apps.installed:
+        mark_bodies(app)
+    trace = build_tracer(request.name, request.task, hostname=_HOSTNAME, app=app)
+    with senders.sending_as(Admission.CONTINUATION):
+        info = trace(request.id, args, kwargs, context).info
+    failure: BaseException | None = info.retval if info and info.state == states.FAILURE else None
+    return failure

@@ -1,0 +1,129 @@
+"""Stands in for the parts of the store that a producer uses. All above it is the real code."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, Literal
+
+from celery_watermarks.errors import ConfigurationError, QueueSaturated
+from celery_watermarks.limits import Limits
+from celery_watermarks.records import Admission, Outgoing, QueueStatus, State
+from celery_watermarks.store.exchanges import Binding, Route
+from celery_watermarks.store.publishing import SOONEST_RETRY
+
+Mark = Literal["soft", "hard", "ceiling"]
+
+_REFUSED_AT: dict[Mark | None, tuple[Admission, ...]] = {
+    None: (),
+    "soft": (Admission.PACED,),
+    "hard": (Admission.PACED, Admission.ORDINARY, Admission.GROUP),
+    "ceiling": (Admission.PACED, Admission.ORDINARY, Admission.GROUP, Admission.BODY),
+}
+_STATES: dict[Mark | None, State] = {None: "ok", "soft": "soft"}
+_HARD_IF_UNSET = 1_000
+
+
+def _ignore(*_: object) -> None:
+    """There is no catalog to keep, and nobody hears a broadcast."""
+
+
+class FakeStore:
+    """A queue is as full as the test says, however much has been sent to it."""
+
+    def __init__(self, limits_of: Callable[[str], Limits]) -> None:
+        self.publishing = self.queues = self.exchanges = self
+        self.catalog = SimpleNamespace(
+            check_format=_ignore, register=_ignore, read=_ignore, queues=self._names
+        )
+        self.waiting_messages: list[Outgoing] = []
+        self.accepted: list[Outgoing] = []
+        self.filled: dict[str, Mark] = {}
+        self._limits_of = limits_of
+        self._lock = threading.Lock()
+        self._keys: dict[str, Outgoing] = {}
+        self._routes: dict[str, Route] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        raise ConfigurationError(
+            f"FakeBroker only takes tasks, and this needs more of a broker ({name}). Test workers, "
+            "mailboxes and dead letters against a real Redis."
+        )
+
+    def publish(
+        self, messages: Sequence[Outgoing], *, admitted: bool = False, **_: bool
+    ) -> list[str]:
+        with self._lock:
+            firsts, fresh = [], []
+            for message in messages:
+                if first := self._keys.get(message.idempotency_key):
+                    firsts.append(first.task_id)
+                elif not message.transient_seconds:
+                    fresh.append(message)
+            for message in () if admitted else fresh:
+                self._judge(message)
+            self._keys.update({m.idempotency_key: m for m in fresh if m.idempotency_key})
+            self.accepted += fresh
+            self.waiting_messages += fresh
+            return firsts
+
+    def _judge(self, message: Outgoing) -> None:
+        mark = self.filled.get(message.queue)
+        if mark and message.admission in _REFUSED_AT[mark]:
+            depths = self._marks(message.queue)
+            reason: Mark = "soft" if message.admission is Admission.PACED else "hard"
+            if mark == "ceiling" and message.admission is Admission.BODY:
+                reason = "ceiling"
+            raise QueueSaturated(message.queue, depths[mark], depths[reason], reason, SOONEST_RETRY)
+
+    def _marks(self, queue: str) -> dict[Mark, int]:
+        limits = self._limits_of(queue)
+        hard = limits.hard or max(_HARD_IF_UNSET, 2 * (limits.soft or 0))
+        soft = limits.soft or math.ceil(hard / 2)
+        return {"soft": soft, "hard": hard, "ceiling": limits.ceiling or 2 * hard}
+
+    def _names(self) -> list[str]:
+        return sorted({*self.filled, *(message.queue for message in self.accepted)})
+
+    def describe(self, queues: Sequence[str], _: object = None) -> list[QueueStatus]:
+        return [self._status(queue) for queue in queues]
+
+    def survey(self, queues: Sequence[str], _: object) -> Iterator[tuple[QueueStatus, None]]:
+        return ((status, None) for status in self.describe(queues))
+
+    def _status(self, queue: str) -> QueueStatus:
+        mark, marks = self.filled.get(queue), self._marks(queue)
+        depth = marks[mark] if mark else 0
+        return QueueStatus(
+            name=queue,
+            state=_STATES.get(mark, "saturated"),
+            depth=depth,
+            ready=depth,
+            leased=0,
+            scheduled=0,
+            bytes=0,
+            dead=0,
+            oldest_age=0,
+            soft=marks["soft"] if mark else None,
+            hard=marks["hard"] if mark else None,
+            hard_bytes=None,
+            ceiling=marks["ceiling"] if mark else None,
+            overflow="reject-publish",
+            enforce=True,
+            drain_rate=0,
+            counters={},
+        )
+
+    def waiting(self, queue: str) -> int:
+        return self._status(queue).depth
+
+    def bind(self, exchange: str, type: str, binding: Binding | None) -> None:
+        route = self._routes.setdefault(exchange, Route(type, False, []))
+        route.bindings.extend([binding] if binding else [])
+
+    def route(self, exchange: str, type: str = "", *_: object) -> Route:
+        return self._routes.get(exchange, Route(type, False, []))
+
+    broadcast = revoke = _ignore

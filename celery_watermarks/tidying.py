@@ -1,0 +1,38 @@
+"""Clears up after other packages, which take every send for granted, when one is not stored.
+
+A package that this process has not imported has left nothing, so none is imported here.
+"""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from celery import current_app
+
+from celery_watermarks.errors import DuplicateSend, NotStored
+
+logger = logging.getLogger("celery_watermarks")
+
+
+def end_opentelemetry_span(task_fields: Mapping[str, Any], cause: NotStored) -> None:
+    """It would never be reported, and all that this thread traces later would be its child."""
+    if not (spans := sys.modules.get("opentelemetry.instrumentation.celery.utils")):
+        return
+    try:
+        task, task_id = current_app.tasks.get(task_fields.get("task")), task_fields.get("id")
+        if found := spans.retrieve_context(task, task_id, is_publish=True):
+            spans.detach_context(task, task_id, is_publish=True)
+            failure = (None, None) if isinstance(cause, DuplicateSend) else (type(cause), cause)
+            found[1].__exit__(*failure, None)
+    except Exception as error:
+        logger.warning("Could not end OpenTelemetry's span after a refusal: %r", error)
+
+
+def delete_chord_counters(backend: Any, group_ids: Collection[str]) -> None:
+    """django-celery-results deletes a chord's counter only when its last member ends."""
+    database = sys.modules.get("django_celery_results.backends.database")
+    if group_ids and database and isinstance(backend, database.DatabaseBackend):
+        database.ChordCounter.objects.filter(group_id__in=list(group_ids)).delete()
