@@ -130,6 +130,9 @@ class QueueStatus:
     drain_rate: float
     """Acknowledgements a second, smoothed."""
     counters: dict[str, int]
+    ceiling_bytes: int | None = None
+    saturation: float | None = None
+    """How much of the nearer hard mark is used: 1 is all. None without a hard mark."""
     paused: bool = False
     override: Override | None = None
     """The strongest of those in force. The marks above have them all applied."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from celery_watermarks.cli.output import failure
 from celery_watermarks.errors import WatermarksError
 
 _COMMANDS = f"{__name__}.commands"
@@ -30,7 +31,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except WatermarksError as error:
-            raise click.ClickException(str(error)) from error
+            raise failure(error) from error
 
 
 watermarks = _Commands("watermarks", help="Inspect and run the queues of a watermarks:// broker.")

@@ -8,10 +8,15 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
-from typing import Any
+from datetime import datetime, timezone
+from itertools import islice, zip_longest
+from typing import Any, TypeVar
 
 import click
+
+from celery_watermarks.records import Override
+
+T = TypeVar("T")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 queue_option = click.option(
@@ -30,26 +35,42 @@ def app_of(ctx: click.Context) -> Any:
     return app
 
 
-def print_json(value: object) -> None:
-    click.echo(json.dumps(value, default=_plain, indent=2))
+def failure(error: Exception) -> click.ClickException:
+    """One line, whatever a server has said."""
+    return click.ClickException(printable(" ".join(str(error).splitlines())))
+
+
+@contextmanager
+def first_of(found: Iterable[T], limit: int) -> Iterator[list[T]]:
+    """Afterwards it says so if there are more."""
+    some = list(islice(found, min(limit + 1, sys.maxsize)))
+    yield some[:limit]
+    if len(some) > limit:
+        click.echo(f"These are the first {limit:,}. Raise --limit to see more.", err=True)
+
+
+def print_json(value: object, indent: int | None = 2) -> None:
+    click.echo(json.dumps(value, default=_plain, indent=indent))
 
 
 def _plain(value: Any) -> object:
     return value.isoformat() if isinstance(value, datetime) else dataclasses.asdict(value)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns of numbers are set to the right."""
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], colours: Sequence[str | None] = ()
+) -> None:
+    """Columns of numbers are set to the right. `colours` has one for each row, or none."""
     table = [list(row) for row in rows]
-    numeric = [any(isinstance(row[n], int) for row in table) for n in range(len(headings))]
+    numeric = [any(isinstance(row[n], int | float) for row in table) for n in range(len(headings))]
     lines = [list(headings), *([_cell(value) for value in row] for row in table)]
     widths = [max(_width(line[n]) for line in lines) for n in range(len(headings))]
-    for line in lines:
+    for line, colour in zip_longest(lines, [None, *colours]):
         cells = []
         for text, width, to_right in zip(line, widths, numeric, strict=True):
             padding = " " * (width - _width(text))
             cells.append(padding + text if to_right else text + padding)
-        click.echo("  ".join(cells).rstrip())
+        click.secho("  ".join(cells).rstrip(), fg=colour)
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
@@ -90,6 +111,16 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def moment(utc: datetime) -> str:
+    return f"{utc:%Y-%m-%d %H:%M:%S}Z"
+
+
+def override_text(override: Override) -> str:
+    limits = ", ".join(f"{key}={value}" for key, value in override.limits.items())
+    ends = moment(datetime.fromtimestamp(override.ends_at, timezone.utc))
+    return f"{limits} on {override.pattern!r} until {ends}"
+
+
 def _cell(value: object) -> str:
     if value is None or value == "":
         return "-"
@@ -97,8 +128,10 @@ def _cell(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, int):
         return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.1f}"
     if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M:%S}Z"
+        return moment(value)
     text = printable(str(value))
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
 

@@ -36,3 +36,17 @@ class Moment(click.ParamType):  # type: ignore[type-arg,unused-ignore]
             return float(isoparse(str(value).strip()).timestamp())
         except (OverflowError, ValueError):
             self.fail(f"{value!r} is no time. Give an age such as 2h, or 2026-01-31T09:00Z.")
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """In seconds. A bare number is seconds."""
+
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        seconds = seconds_in(str(value)) or seconds_in(f"{value}s")
+        if not seconds:
+            self.fail(f"{value!r} is no duration. Give one such as 90s, 15m or 1h30m.")
+        return seconds

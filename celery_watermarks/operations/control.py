@@ -5,7 +5,6 @@ None of them writes the app's own limits to Redis, since its settings may not be
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from celery import Celery
 from celery_watermarks import apps, values
 from celery_watermarks.errors import ConfigurationError
 from celery_watermarks.limits import is_glob, parse_changes, parse_limits
-from celery_watermarks.operations.queues import queue_names
+from celery_watermarks.operations.queues import check_exists
 from celery_watermarks.records import Override
 from celery_watermarks.transport.naming import check_queue_name
 
@@ -68,28 +67,19 @@ def clear_override(app: Celery, pattern: str) -> Cleared | None:
 def sets_limits(app: Celery, pattern: str) -> bool:
     """Whether the app's settings give this very pattern limits."""
     patterns = apps.link_of(app).store.settings.patterns
-    return bool(patterns.get(pattern) or apps._declared_limits(app, pattern))
+    return bool(patterns.get(pattern) or apps.declared_limits_of(app, pattern))
 
 
 def pause(app: Celery, queue: str) -> bool:
     """Consumers get control tasks only; sends are accepted as before. False if it was paused."""
-    _check_exists(app, queue)
+    check_exists(app, queue)
     return apps.link_of(app).store.queues.set_paused(queue, True)
 
 
 def resume(app: Celery, queue: str) -> bool:
     """False if it was not paused."""
-    _check_exists(app, queue)
+    check_exists(app, queue)
     return apps.link_of(app).store.queues.set_paused(queue, False)
-
-
-def _check_exists(app: Celery, queue: str) -> None:
-    """A misspelt name must not pass for a pause."""
-    check_queue_name(queue)
-    if queue not in (known := queue_names(app)):
-        close = difflib.get_close_matches(queue, known, n=1)
-        remedy = f"Did you mean {close[0]!r}?" if close else "`watermarks status` lists them."
-        raise ConfigurationError(f"There is no queue {queue!r}. {remedy}")
 
 
 def _check_against_configured(

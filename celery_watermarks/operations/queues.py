@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import heapq
 import logging
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,8 @@ from typing import overload
 from celery import Celery
 
 from celery_watermarks import apps, archives
+from celery_watermarks.errors import ConfigurationError
+from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.operations.summaries import summarise
 from celery_watermarks.records import QueueStatus
 from celery_watermarks.transport.naming import check_queue_name
@@ -33,7 +36,29 @@ def queue_names(app: Celery) -> list[str]:
     """Every durable queue that Redis has, and those that the app's settings name."""
     catalog = apps.link_of(app).store.catalog
     catalog.check_format()
-    return sorted({*catalog.queues(), *apps.configured_queues(app)})
+    return sorted({*catalog.queues(), *queues_in_settings(app)})
+
+
+def queues_in_settings(app: Celery) -> set[str]:
+    # The app's own table also has every queue to which this process has ever sent.
+    return set(app.amqp.Queues(app.conf.task_queues)) & set(apps.configured_queues(app))
+
+
+def check_exists(app: Celery, *queues: str) -> None:
+    """A misspelt name must not pass for an empty queue, or for one that is now paused."""
+    known = queue_names(app)
+    for queue in queues:
+        check_queue_name(queue)
+        if queue not in known:
+            close = difflib.get_close_matches(queue, known, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else "`watermarks status` lists them."
+            raise ConfigurationError(f"There is no queue {queue!r}. {remedy}")
+
+
+def unattended(queue: QueueStatus) -> int:
+    """Ready messages that no consumer is there for. A mailbox's readers come and go."""
+    is_excused = queue.consumers or queue.paused or queue.name.startswith(MAILBOX_PREFIX)
+    return 0 if is_excused else queue.ready
 
 
 @overload
@@ -75,7 +100,7 @@ def archived_by_queue(app: Celery) -> dict[str, int] | None:
 def scheduled_tasks(app: Celery, queues: Sequence[str] = ()) -> Iterator[ScheduledTask]:
     """Soonest first."""
     store = apps.link_of(app).store
-    of_each = [store.queues.scheduled(queue) for queue in queues or queue_names(app)]
+    of_each = [store.queues.scheduled(queue) for queue in dict.fromkeys(queues) or queue_names(app)]
     for message in heapq.merge(*of_each, key=lambda message: message.due_at):
         shown = summarise(app, message.envelope, message.task_id)
         due_at = datetime.fromtimestamp(message.due_at, timezone.utc)

@@ -25,6 +25,16 @@ class Run(NamedTuple):
     """A body can ask for a retry and still return."""
 
 
+class Backlog(NamedTuple):
+    """The rows that are not yet published."""
+
+    pending: int
+    paced: int
+    """How many of them wait for room in a queue."""
+    oldest_age: float
+    """Of the others, in seconds; 0 if there is none."""
+
+
 class Storage(Protocol):
     """`using` names a database, or is None for the usual one."""
 
@@ -41,6 +51,18 @@ class Storage(Protocol):
     def run_once(self, run: Run) -> Any:
         """What the body returns now, or what it returned the first time."""
 
+    def backlog(self, app: Celery) -> Backlog | None:
+        """None if the outbox feeds another app."""
+
+    def pending(self, using: str | None) -> list[Parcel]:
+        """What has not been delivered, oldest first. For users' tests, as is `drain`."""
+
+    def drain(self, app: Celery, using: str | None) -> int:
+        """Relay in this thread and this transaction. Returns how many rows were delivered."""
+
+    def release_connections(self) -> None:
+        """For a thread that is about to end."""
+
 
 _storage: Storage | None = None
 
@@ -48,6 +70,10 @@ _storage: Storage | None = None
 def use_storage(storage: Storage) -> None:
     global _storage
     _storage = storage
+
+
+def current() -> Storage | None:
+    return _storage
 
 
 def is_present() -> bool:

@@ -26,7 +26,7 @@ from celery_watermarks.store.scripts import script
 from celery_watermarks.store.server import Call, command, evaluate
 from celery_watermarks.store.session import Session, pairs
 from celery_watermarks.store.snapshot import Snapshot
-from celery_watermarks.store.tallies import own_series, series_of
+from celery_watermarks.store.tallies import may_be_named, own_series, series_of
 
 __all__ = ["Catalog", "Change", "Snapshot"]
 
@@ -145,27 +145,16 @@ class Catalog:
     def _sync(self, writer: _Writer, queue: str) -> tuple[Snapshot, bool, bool]:
         """Also whether the queue has metrics of its own, and whether it is one more of too many."""
         keys = self._session.keys
-        reply = self._session.server.run(
-            evaluate(
-                script("sync_catalog"),
-                (
-                    keys.catalog,
-                    keys.changes,
-                    keys.registry,
-                    keys.reviews,
-                    keys.named(queue),
-                    keys.tallies,
-                ),
-                *(FORMAT, secrets.token_hex(4), writer.epoch, writer.stamp),
-                *(
-                    socket.gethostname().encode(errors="replace"),
-                    escape(queue),
-                    MOST_NAMED,
-                    REVIEW_MS,
-                ),
-                *(word for entry in writer.entries.items() for word in entry),
-            )
+        registry = (keys.registry, keys.reviews, keys.named(queue), keys.tallies)
+        host = socket.gethostname().encode(errors="replace")
+        call = evaluate(
+            script("sync_catalog"),
+            (keys.catalog, keys.changes, *registry),
+            *(FORMAT, secrets.token_hex(4), writer.epoch, writer.stamp, host),
+            *(escape(queue), int(may_be_named(queue)), MOST_NAMED, REVIEW_MS),
+            *(word for entry in writer.entries.items() for word in entry),
         )
+        reply = self._session.server.run(call)
         if reply[0] == b"newer":
             self._check_format(reply[1])
         _, writer.stamp, changes, fields, now_ms, is_named, is_crowding = reply

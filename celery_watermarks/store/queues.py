@@ -88,8 +88,8 @@ class Queues:
         stored_if_new = self._with_overrides(if_new)
         consumers = self._catalog.registry.consumers(queues)
         for queue, one in zip(queues, self._descriptions(queues), strict=True):
-            status = one.status(stored_if_new)
-            status = replace(status, consumers=consumers[queue], producers=one.producers())
+            count = consumers[queue] or int(one.has_dispatcher())
+            status = replace(one.status(stored_if_new), consumers=count, producers=one.producers())
             yield Survey(status, one.tallies())
 
     def scheduled(self, queue: str) -> Iterator[Scheduled]:

@@ -77,7 +77,8 @@ class Registry:
         return tallies, set(lives)
 
     def _channel_of(self, queue: str) -> bytes:
-        return self._keys.part(queue, "meta")
+        is_mailbox = queue.startswith(MAILBOX_PREFIX)
+        return self._keys.part(queue, "meta") if is_mailbox else self._keys.presence(queue)
 
     def _mark(self, *queues: str) -> tuple[bytes, list[str]]:
         words = (REVIEW_MS, _REVIEWED_AT_ONCE, *map(escape, queues))

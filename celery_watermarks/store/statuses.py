@@ -23,6 +23,12 @@ def _state(limits: Limits, depth: int, held: int, size: int, episode: bool) -> S
     return "soft" if (mark and depth >= mark) or (episode and above_half) else "ok"
 
 
+def _saturation(*uses: tuple[int | None, int]) -> float | None:
+    return max(
+        (used / mark if mark else 1 for mark, used in uses if mark is not None), default=None
+    )
+
+
 def _soonest(*races: tuple[float | None, float, float]) -> float | None:
     """Each is a mark, how much of it is used, and how fast that grows."""
     times = [(mark - used) / rate for mark, used, rate in races if mark is not None and rate > 0]
@@ -32,7 +38,8 @@ def _soonest(*races: tuple[float | None, float, float]) -> float | None:
 class Description:
     def __init__(self, queue: str, reply: Sequence[Any]) -> None:
         self._queue = queue
-        *self._numbers, self._now_ms, drain_rate, meta, remains = reply
+        *self._numbers, now_ms, drain_rate, meta, remains = reply
+        self._now_ms: int = now_ms
         self._drain_rate = round(float(drain_rate), 2)
         self._meta: Mapping[bytes, bytes] = pairs(meta)
         self._remains: Mapping[bytes, bytes] = pairs(remains)
@@ -67,6 +74,8 @@ class Description:
             enforce=limits.enforce,
             drain_rate=self._drain_rate,
             counters=counters_in(meta),
+            ceiling_bytes=limits.ceiling_bytes,
+            saturation=_saturation((limits.hard, depth), (limits.hard_bytes, size)),
             paused=paused,
             override=override,
             ingress_rate=inflow.rate,
@@ -74,6 +83,10 @@ class Description:
             full_in=0 if state == "saturated" else full_in,
             empty_in=_soonest((ready + leased, 0, -growth)) if ready + leased else 0,
         )
+
+    def has_dispatcher(self) -> bool:
+        """For a mailbox. Its dispatcher need not be subscribed while it is busy."""
+        return int(self._meta.get(b"holder_until", 0)) > self._now_ms
 
     def producers(self) -> tuple[Inflow, ...]:
         inflows = [

@@ -17,6 +17,8 @@ from celery_watermarks.store.keys import escape, unescape
 OTHER = "other"
 INGRESS_BYTES = "ingress_bytes"
 
+_REPLY_MAILBOXES = (f"{MAILBOX_PREFIX}replies.", f"{MAILBOX_PREFIX}anonymous-replies.")
+
 FLOW = struct.Struct("<ddddd")  # as in lua/include/ingress.lua
 
 
@@ -24,6 +26,11 @@ class Tally(NamedTuple):
     life: bytes
     series: bytes
     counters: dict[str, int]
+
+
+def may_be_named(queue: str) -> bool:
+    """Each client has a mailbox for its replies, and clients come and go."""
+    return not queue.startswith(_REPLY_MAILBOXES)
 
 
 def series_of(queue: str, patterns: Collection[str], is_named: bool) -> str:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from celery import Celery
 from django.db import connections, transaction
 
-from celery_watermarks.outbox import Parcel, Run, continues_accepted_work
+from celery_watermarks.outbox import Backlog, Parcel, Run, continues_accepted_work, courier_for
 from django_celery_watermarks import conf, inbox
+from django_celery_watermarks.models import OutboxMessage
 from django_celery_watermarks.outbox import write_rows
+from django_celery_watermarks.relay.batches import Relay
 
 T = TypeVar("T")
 
@@ -47,6 +50,28 @@ class DjangoStorage:
 
     def run_once(self, run: Run) -> Any:
         return inbox.run_once(run, conf.database_for(run.task.using))
+
+    def backlog(self, app: Celery) -> Backlog | None:
+        if not conf.owns_outbox(app):
+            return None
+        pending, paced, oldest_age = 0, 0, 0.0
+        for alias in conf.databases():
+            rows = OutboxMessage.objects.using(alias)
+            in_line, waiting = rows.line().backlog(), rows.pending().exclude(paced_for="").count()
+            pending, paced = pending + in_line.pending + waiting, paced + waiting
+            oldest_age = max(oldest_age, in_line.oldest_age)
+        return Backlog(pending, paced, oldest_age)
+
+    def pending(self, using: str | None) -> list[Parcel]:
+        rows = OutboxMessage.objects.using(_database(using)).pending()
+        return [row.parcel() for row in rows.order_by("id")]
+
+    def drain(self, app: Celery, using: str | None) -> int:
+        with closing(courier_for(app)) as courier:
+            return Relay(_database(using), courier).drain().delivered
+
+    def release_connections(self) -> None:
+        connections.close_all()
 
 
 def _spill_and_disconnect(app: Celery, parcels: Sequence[Parcel], alias: str) -> None:

@@ -2,7 +2,6 @@ import pytest
 
 from celery_watermarks import ConfigurationError, Mailbox
 from celery_watermarks.operations import control
-from celery_watermarks.transport import link
 from tests.support.waiting import wait_for
 
 
@@ -92,7 +91,6 @@ def test_an_operator_with_other_settings_writes_none_of_them(make_project):
 
 def test_clear_removes_a_stored_pattern_that_the_app_does_not_set(make_project):
     make_project({"*": {"hard": 2}, "old": {"hard": 1}}).fill("old")
-    link._links.clear()
     project = make_project({"*": {"hard": 2}})
 
     assert control.clear_override(project.app, "*") is None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 import click
 
 from celery_watermarks.cli import output
@@ -17,15 +15,13 @@ from celery_watermarks.operations.queues import scheduled_tasks
 @click.pass_context
 def command(ctx: click.Context, queues: tuple[str, ...], limit: int, as_json: bool) -> None:
     """List the tasks that wait in Redis for their ETA, soonest first."""
-    tasks = list(islice(scheduled_tasks(output.app_of(ctx), queues), limit + 1))
-    if as_json:
-        output.print_json(tasks[:limit])
-    elif tasks:
-        output.print_table(
-            ("DUE", "TASK", "TASK ID", "QUEUE", "ARGS"),
-            ((t.due_at, t.task, t.task_id, t.queue, t.args) for t in tasks[:limit]),
-        )
-    else:
-        click.echo("Nothing is scheduled.")
-    if len(tasks) > limit:
-        click.echo(f"These are the first {limit:,}. Raise --limit to see more.", err=True)
+    with output.first_of(scheduled_tasks(output.app_of(ctx), queues), limit) as tasks:
+        if as_json:
+            output.print_json(tasks)
+        elif tasks:
+            output.print_table(
+                ("DUE", "TASK", "TASK ID", "QUEUE", "ARGS"),
+                ((t.due_at, t.task, t.task_id, t.queue, t.args) for t in tasks),
+            )
+        else:
+            click.echo("Nothing is scheduled.")

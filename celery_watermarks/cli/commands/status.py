@@ -2,34 +2,92 @@
 
 from __future__ import annotations
 
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+from typing import get_args
+
 import click
+from celery import Celery
 
 from celery_watermarks.cli import output
+from celery_watermarks.cli.status_table import print_statuses
+from celery_watermarks.errors import StoreUnavailable, WatermarksError
 from celery_watermarks.operations.queues import describe, queue_names
+from celery_watermarks.records import QueueStatus, State
 
-_HEADINGS = "QUEUE STATE DEPTH SOFT HARD READY LEASED SCHEDULED DEAD BYTES OLDEST".split()
+_UNREADABLE = 3
 
 
 @click.command("status")
 @output.queue_option
+@click.option("--watch", is_flag=True, help="Read again and again, until Ctrl-C.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.1, 86_400),
+    default=2.0,
+    show_default=True,
+    help="Seconds between the readings of --watch.",
+)
+@click.option(
+    "--check", is_flag=True, help="Exit with 0 for ok, 1 for soft, 2 for saturated, 3 for unknown."
+)
 @output.json_option
 @click.pass_context
-def command(ctx: click.Context, queues: tuple[str, ...], as_json: bool) -> None:
-    """Show each queue's depth against its marks."""
-    app = output.app_of(ctx)
-    statuses = describe(app, queues or queue_names(app))
+def command(
+    ctx: click.Context,
+    queues: tuple[str, ...],
+    watch: bool,
+    interval: float,
+    check: bool,
+    as_json: bool,
+) -> None:
+    """Show each queue's depth against its marks, and who fills it."""
+    if watch and check:
+        raise click.UsageError("--watch never exits, so it cannot be given with --check.")
+    app, names = output.app_of(ctx), list(dict.fromkeys(queues)) or None
+    if watch:
+        with suppress(KeyboardInterrupt):
+            _watch(app, names, interval, as_json)
+        return
+    try:
+        statuses = describe(app, names)
+        unknown = sorted(set(queues) - set(queue_names(app))) if queues else []
+    except WatermarksError as error:
+        output.failure(error).show()
+        ctx.exit(_UNREADABLE if check else 1)
     if as_json:
         output.print_json({"queues": statuses})
-        return
-    output.print_table(
-        _HEADINGS,
-        (
-            (
-                *(queue.name, queue.state, queue.depth, queue.soft, queue.hard),
-                *(queue.ready, queue.leased, queue.scheduled, queue.dead),
-                output.size(queue.bytes),
-                output.duration(queue.oldest_age) if queue.ready else None,
-            )
-            for queue in statuses
-        ),
-    )
+    else:
+        print_statuses(statuses)
+    for name in unknown:
+        click.echo(f"Redis has no queue {name!r} yet.", err=True)
+    if check:
+        ctx.exit(max((get_args(State).index(queue.state) for queue in statuses), default=0))
+
+
+def _watch(app: Celery, names: Sequence[str] | None, interval: float, as_json: bool) -> None:
+    while True:
+        reading: list[QueueStatus] | str
+        try:
+            reading = describe(app, names)
+        except StoreUnavailable as error:
+            reading = output.failure(error).message
+        if as_json:
+            output.print_json({"error" if isinstance(reading, str) else "queues": reading}, None)
+        else:
+            _redraw(reading)
+        time.sleep(interval)
+
+
+def _redraw(reading: list[QueueStatus] | str) -> None:
+    if sys.stdout.isatty():
+        click.clear()
+    click.echo(output.moment(datetime.now(timezone.utc)))
+    if isinstance(reading, str):
+        click.echo(reading)
+    else:
+        print_statuses(reading)
+    click.echo()

@@ -2,8 +2,8 @@
 --
 -- Keys: catalog, changes, registry, reviews, named, tallies.
 -- Arguments: format, an epoch to use if there is none, the epoch that the process last wrote to,
---   its stamp or '', its host; a queue's name or '', the most named queues, ms until its review;
---   then a field and its limits ('' removes) for each entry.
+--   its stamp or '', its host; a queue's name or '', 1 if it may be named, the most named queues,
+--   ms until its review; then a field and its limits ('' removes) for each entry.
 -- Outcomes: {'synced', stamp, changes, the catalog's fields, the time in ms, 1 if the queue is
 --     named, 1 if it is new to a crowded registry}; changes are field, old, new.
 --   {'newer', format}
@@ -12,7 +12,7 @@
 -- wins even when processes restore a lost catalog in some other order.
 
 local catalog, history, registry, reviews, named, tallies = unpack(KEYS)
-local queue, most_named = ARGV[6], tonumber(ARGV[7])
+local queue, most_named = ARGV[6], tonumber(ARGV[8])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
@@ -20,7 +20,7 @@ local CHANGES_KEPT = 100
 
 local function write_entries(stamp, starting)
   local changes = {}
-  for i = 9, #ARGV, 2 do
+  for i = 10, #ARGV, 2 do
     local entry = redis.call('HGET', catalog, ARGV[i])
     local old_stamp, old = string.match(entry or '0 ', '^(%d+) (.*)$')
     if starting or tonumber(old_stamp) <= tonumber(stamp) then
@@ -71,8 +71,8 @@ local is_named, is_crowding = false, false
 if queue ~= '' then
   is_crowding = redis.call('SADD', registry, queue) == 1
     and redis.call('SCARD', registry) > most_named
-  redis.call('ZADD', reviews, string.format('%d', now + ARGV[8]), queue)
-  is_named = take_name()
+  redis.call('ZADD', reviews, string.format('%d', now + ARGV[9]), queue)
+  is_named = ARGV[7] == '1' and take_name()
 end
 return { 'synced', stamp, changes, redis.call('HGETALL', catalog), now,
   is_named and 1 or 0, is_crowding and 1 or 0 }

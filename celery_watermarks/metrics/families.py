@@ -1,0 +1,178 @@
+"""Every metric's name and meaning."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.metrics.series import Series
+from celery_watermarks.operations.queues import unattended
+from celery_watermarks.outbox.storage import Backlog
+from celery_watermarks.records import REASONS, Admission, QueueStatus, State
+from celery_watermarks.store.tallies import INGRESS_BYTES, OTHER
+
+PREFIX = "celery_watermarks_"
+
+Fleet = Mapping[str, Series]
+Samples = Iterable[tuple[tuple[str, ...], float]]
+
+_SUMS: dict[str, tuple[str, Callable[[QueueStatus], float]]] = {
+    "queue_depth": ("Messages that count against the marks.", lambda q: q.depth),
+    "queue_bytes": ("Size of the unacknowledged messages.", lambda q: q.bytes),
+    "queue_consumers": ("Connections that consume the queue.", lambda q: q.consumers),
+    "queue_unattended": ("Ready messages that no consumer is there for.", unattended),
+    "queue_paused": ("1 while an operator has paused it.", lambda q: q.paused),
+    "queue_overridden": ("1 while an override is in force.", lambda q: bool(q.override)),
+    "queue_enforced": ("0 if its limits refuse nothing.", lambda q: q.enforce),
+    "ingress_bytes_per_second": ("Bytes accepted, smoothed.", lambda q: q.ingress_byte_rate),
+    "ingress_messages_per_second": ("Messages accepted, smoothed.", lambda q: q.ingress_rate),
+    "drain_messages_per_second": ("Messages acknowledged, smoothed.", lambda q: q.drain_rate),
+}
+_MARKS = {
+    "queue_soft_mark": ("The depth at which an episode opens.", "soft"),
+    "queue_hard_mark": ("The depth at which ordinary sends are refused.", "hard"),
+    "queue_hard_mark_bytes": ("The size past which ordinary sends are refused.", "hard_bytes"),
+    "queue_ceiling": ("The depth at which sends from tasks are refused.", "ceiling"),
+}
+_COUNTERS = {
+    "accepted": ("Messages stored, exempt ones included.", "accepted"),
+    "refused": ("Messages refused at a mark.", "refused"),
+    "would_refuse": ("Messages that only `enforce: false` let in.", "would_refuse"),
+    "acknowledged": ("Messages acknowledged.", "acknowledged"),
+    "redelivered": ("Messages made ready again after a lease ended.", "redelivered"),
+    "purged": ("Messages deleted by a purge.", "purged"),
+    "episodes": ("Episodes opened.", "episodes"),
+    "ingress_bytes": ("Bytes accepted.", INGRESS_BYTES),
+}
+_MAILBOX_COUNTERS = {
+    "mailbox_stalls": ("Times that a saturated queue held ingress up.", "stalls"),
+    "mailbox_expired": ("Envelopes that expired with an abandoned mailbox.", "expired"),
+}
+_SPLIT_COUNTERS = {
+    "exempt": (
+        "Messages admitted whatever the marks.",
+        "kind",
+        {one.value: f"exempt:{one.value}" for one in Admission if one.exempt},
+    ),
+    "buried": ("Messages buried.", "reason", {reason: f"buried:{reason}" for reason in REASONS}),
+    "dead_letters_trimmed": (
+        "Dead letters deleted to keep within max_dead and max_dead_bytes.",
+        "kind",
+        {"work": "trimmed", "expendable": "trimmed_expendable"},
+    ),
+}
+
+
+def gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(PREFIX + name, meaning, value=value)
+
+
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    samples: Samples,
+    *more_labels: str,
+) -> Metric:
+    family = kind(PREFIX + name, meaning, labels=("queue", *more_labels))
+    for labels, value in samples:
+        family.add_metric(labels, value)
+    return family
+
+
+def of_queues(fleet: Fleet) -> Iterator[Metric]:
+    total = sum(queue.depth for series in fleet.values() for queue in series.queues)
+    yield gauge("backlog", "The depth of all queues together.", total)
+    yield from _levels(fleet)
+    yield from _splits(fleet)
+    yield from _counters(fleet)
+    yield from _nodes(fleet)
+
+
+def of_dead_letters(fleet: Fleet, archived: Mapping[str, int]) -> Iterator[Metric]:
+    label_of = {queue.name: label for label, series in fleet.items() for queue in series.queues}
+    held = Counter({(label, "redis"): sum(q.dead for q in s.queues) for label, s in fleet.items()})
+    for queue, letters in archived.items():
+        held[label_of.get(queue, OTHER), "archive"] += letters
+    yield _family(GaugeMetricFamily, "dead_letters", "Dead letters held.", held.items(), "store")
+
+
+def of_outbox(backlog: Backlog) -> Iterator[Metric]:
+    yield gauge("outbox_pending", "Outbox rows that are not yet published.", backlog.pending)
+    yield gauge("outbox_paced", "Those of them that wait for room in a queue.", backlog.paced)
+    meaning = "Age of the oldest pending row that is not paced."
+    yield gauge("outbox_oldest_age_seconds", meaning, backlog.oldest_age)
+
+
+def _levels(fleet: Fleet) -> Iterator[Metric]:
+    for name, (meaning, read) in _SUMS.items():
+        sums = (((label,), sum(map(read, series.queues))) for label, series in fleet.items())
+        yield _family(GaugeMetricFamily, name, meaning, sums)
+    for name, (meaning, field) in _MARKS.items():
+        marks = (((label,), getattr(s.only, field)) for label, s in fleet.items() if s.only)
+        yield _family(GaugeMetricFamily, name, meaning, (m for m in marks if m[1] is not None))
+    ages = _highest(fleet, lambda queue: queue.oldest_age)
+    meaning = "How long the oldest ready message has waited."
+    yield _family(GaugeMetricFamily, "queue_oldest_age_seconds", meaning, ages)
+    shares = _highest(fleet, lambda queue: queue.saturation)
+    meaning = "How much of the nearer hard mark is used."
+    yield _family(GaugeMetricFamily, "queue_saturation_ratio", meaning, shares)
+
+
+def _highest(fleet: Fleet, read: Callable[[QueueStatus], float | None]) -> Samples:
+    for label, series in fleet.items():
+        if known := [value for value in map(read, series.queues) if value is not None]:
+            yield (label,), max(known)
+
+
+def _splits(fleet: Fleet) -> Iterator[Metric]:
+    messages = (
+        ((label, state), sum(getattr(queue, state) for queue in series.queues))
+        for label, series in fleet.items()
+        for state in ("ready", "leased", "scheduled")
+    )
+    yield _family(GaugeMetricFamily, "queue_messages", "Messages by state.", messages, "state")
+    states = (
+        ((label, state), sum(queue.state == state for queue in series.queues))
+        for label, series in fleet.items()
+        for state in get_args(State)
+    )
+    yield _family(GaugeMetricFamily, "queue_state", "1 for the state it is in.", states, "state")
+
+
+def _counters(fleet: Fleet) -> Iterator[Metric]:
+    """Each starts at 0, or `increase` would miss the first of its events."""
+    mailboxes = {label: s for label, s in fleet.items() if label.startswith(MAILBOX_PREFIX)}
+    for table, some in ((_COUNTERS, fleet), (_MAILBOX_COUNTERS, mailboxes)):
+        for name, (meaning, counter) in table.items():
+            totals = (((label,), series.counters[counter]) for label, series in some.items())
+            yield _family(CounterMetricFamily, name, meaning, totals)
+    for name, (meaning, split_by, counters) in _SPLIT_COUNTERS.items():
+        parts = (
+            ((label, part), series.counters[counter])
+            for label, series in fleet.items()
+            for part, counter in counters.items()
+        )
+        yield _family(CounterMetricFamily, name, meaning, parts, split_by)
+
+
+def _nodes(fleet: Fleet) -> Iterator[Metric]:
+    totals: defaultdict[tuple[str, ...], float] = defaultdict(float)
+    rates: defaultdict[tuple[str, ...], float] = defaultdict(float)
+    for label, series in fleet.items():
+        if not series.only:
+            totals[label, OTHER] = series.counters[INGRESS_BYTES]
+            rates[label, OTHER] = sum(queue.ingress_byte_rate for queue in series.queues)
+        for inflow in series.only.producers if series.only else ():
+            totals[label, inflow.node] += inflow.total_bytes
+            rates[label, inflow.node] += inflow.byte_rate
+    meaning = "Bytes accepted from a producing node."
+    yield _family(CounterMetricFamily, "node_ingress_bytes", meaning, totals.items(), "node")
+    meaning = "Bytes accepted from a producing node, smoothed."
+    yield _family(
+        GaugeMetricFamily, "node_ingress_bytes_per_second", meaning, rates.items(), "node"
+    )

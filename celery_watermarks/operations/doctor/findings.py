@@ -1,0 +1,35 @@
+"""What the checks report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Level = Literal["error", "warning", "note"]
+
+CHECKS = {
+    "eviction": "Redis evicts nothing.",
+    "persistence": "Redis writes an append-only file.",
+    "memory": "The marks fit in Redis's memory.",
+    "acks": "Tasks are acknowledged after they have run.",
+    "consumers": "Every queue in use has a consumer.",
+    "stock_keys": "No messages wait in the stock transport's keys.",
+    "limits": "Producers agree on the limits.",
+}
+"""What each check has shown if it finds nothing."""
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: Level
+    problem: str
+    remedy: str
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

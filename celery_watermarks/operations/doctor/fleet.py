@@ -1,0 +1,78 @@
+"""Checks that what is accepted will be run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from celery import Celery
+
+from celery_watermarks import apps
+from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.operations.doctor.findings import Finding, some_of
+from celery_watermarks.operations.queues import queues_in_settings, unattended
+from celery_watermarks.records import QueueStatus
+from celery_watermarks.store.stock_stranded import stranded
+
+
+def check_acks(app: Celery) -> Iterator[Finding]:
+    try:
+        app.loader.import_default_modules()
+    except Exception as error:
+        problem = (
+            f"Importing the app's tasks raised {type(error).__name__}, so some are not checked."
+        )
+        yield Finding("acks", "warning", problem, "Start a worker to see the traceback.")
+    tasks = {name: task for name, task in app.tasks.items() if not name.startswith("celery.")}
+    early = sorted(name for name, task in tasks.items() if not task.acks_late)
+    if early or not (tasks or app.conf.task_acks_late):
+        yield Finding(
+            "acks",
+            "error",
+            f"acks_late is off for {some_of(early) or 'this app'}. A task is acknowledged as it "
+            "starts, and is lost if its worker dies.",
+            "Call install(app), and remove task_acks_late=False and acks_late=False.",
+        )
+    late = (name for name in tasks if name not in early)
+    if unrecovered := sorted(name for name in late if not tasks[name].reject_on_worker_lost):
+        yield Finding(
+            "acks",
+            "warning",
+            f"reject_on_worker_lost is off for {some_of(unrecovered)}. A task whose pool process "
+            "is killed is not run again.",
+            "Call install(app), and remove task_reject_on_worker_lost=False.",
+        )
+
+
+def check_consumers(app: Celery, queues: Sequence[QueueStatus]) -> Iterator[Finding]:
+    remedy = "Start a worker with -Q NAME, or correct the route."
+    if waiting := [f"{q.name!r} ({q.ready:,} ready)" for q in queues if unattended(q)]:
+        yield Finding("consumers", "error", f"No worker consumes {some_of(waiting)}.", remedy)
+    # The default queue is configured whether or not the app has a use for it.
+    named = queues_in_settings(app) if app.conf.task_queues else set()
+    has_no_worker = not any(queue.consumers for queue in queues)
+    idle = [
+        repr(q.name)
+        for q in queues
+        if not (q.consumers or q.ready or q.paused or q.name.startswith(MAILBOX_PREFIX))
+        and (q.bytes or q.name in named or has_no_worker)
+    ]
+    if idle:
+        problem = f"No worker consumes {some_of(idle)}, where nothing is ready for now."
+        yield Finding("consumers", "warning", problem, remedy)
+    if paused := [repr(q.name) for q in queues if q.paused]:
+        problem = f"An operator has paused {some_of(paused)}."
+        yield Finding("consumers", "warning", problem, "Run `watermarks resume NAME`.")
+
+
+def check_stock_keys(app: Celery, queues: Sequence[QueueStatus]) -> Iterator[Finding]:
+    names = [queue.name for queue in queues if not queue.name.startswith(MAILBOX_PREFIX)]
+    if found := stranded(apps.link_of(app).store, app.conf.broker_transport_options, names):
+        counts = [f"{count:,} for {queue!r}" for queue, count in found.items()]
+        yield Finding(
+            "stock_keys",
+            "error",
+            f"Messages wait in the stock Redis transport's keys, which no watermarks:// worker "
+            f"reads: {some_of(counts)}.",
+            "Run `watermarks migrate --from redis://...`, and find the producer that still has a "
+            "redis:// URL.",
+        )

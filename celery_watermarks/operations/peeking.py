@@ -1,0 +1,66 @@
+"""Shows what waits in a queue, without claiming it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from celery import Celery
+
+from celery_watermarks import apps
+from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.mailboxes.showing import show
+from celery_watermarks.operations.queues import check_exists
+from celery_watermarks.operations.summaries import Summary, redactor, summarise
+from celery_watermarks.records import CONTROL_LANE
+from celery_watermarks.store.peeking import Held, Stage, held_in, logged_in
+
+STAGES: tuple[Stage, ...] = ("ready", "leased", "scheduled")
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    id: str
+    state: Stage
+    at: datetime
+    """When it was sent or fell due, when its lease lapses, or when it is due."""
+    priority: int | str | None
+    """A number or `control`, for a message that has its place in line."""
+    task: str | None
+    task_id: str
+    args: str | None
+    kwargs: str | None
+    bytes: int
+
+
+def peek(app: Celery, queue: str, stages: Sequence[Stage] = STAGES) -> Iterator[Glimpse]:
+    check_exists(app, queue)
+    store = apps.link_of(app).store
+    if queue.startswith(MAILBOX_PREFIX):
+        for held in logged_in(store.session, queue) if "ready" in stages else ():
+            yield _glimpse(held, "ready", _summary_of_envelope(app, held.envelope))
+        return
+    now = store.catalog.read().now
+    for stage in dict.fromkeys(stages):
+        for held in held_in(store.session, queue, stage, now):
+            yield _glimpse(held, stage, summarise(app, held.envelope, held.task_id))
+
+
+def _summary_of_envelope(app: Celery, envelope: bytes) -> Summary:
+    shown = show(envelope)
+    return Summary(shown.route, redactor(app, shown.route)(shown.payload)) if shown else Summary()
+
+
+def _glimpse(held: Held, stage: Stage, shown: Summary) -> Glimpse:
+    return Glimpse(
+        id=held.id,
+        state=stage,
+        at=datetime.fromtimestamp(held.at, timezone.utc),
+        priority="control" if held.lane == CONTROL_LANE else held.lane and held.lane - 1,
+        task=shown.task,
+        task_id=held.task_id,
+        args=shown.args,
+        kwargs=shown.kwargs,
+        bytes=len(held.envelope),
+    )

@@ -1,0 +1,117 @@
+# For `promtool test rules`. test_prometheus.py puts the shipped rules beside a copy of this file.
+# Each case reads Prometheus's ALERTS series, so that it pins when a rule fires, not its wording.
+rule_files: [alerts.yml]
+tests:
+  - name: the soft mark fires after five minutes, once for two exporters, and ends
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_queue_state{job="j",instance="1",queue="a",state="soft"}', values: 1x10 0x5}
+      - {series: 'celery_watermarks_queue_state{job="j",instance="2",queue="a",state="soft"}', values: 1x10 0x5}
+      - {series: 'celery_watermarks_queue_state{job="j",queue="b",state="ok"}', values: 1x15}
+    promql_expr_test:
+      - expr: &soft count by (queue) (ALERTS{alertname="WatermarksSoftMark",alertstate="firing"})
+        eval_time: 4m
+      - {expr: *soft, eval_time: 6m, exp_samples: &queue_a [{labels: '{queue="a"}', value: 1}]}
+      - {expr: *soft, eval_time: 12m}
+
+  - name: saturated fires only where limits are enforced
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_queue_state{job="j",queue="a",state="saturated"}', values: 1x5}
+      - {series: 'celery_watermarks_queue_enforced{job="j",queue="a"}', values: 1x5}
+      - {series: 'celery_watermarks_queue_state{job="j",queue="b",state="saturated"}', values: 1x5}
+      - {series: 'celery_watermarks_queue_enforced{job="j",queue="b"}', values: 0x5}
+    promql_expr_test:
+      - expr: &saturated count by (queue) (ALERTS{alertname="WatermarksSaturated",alertstate="firing"})
+        eval_time: 2m
+        exp_samples: *queue_a
+
+  - name: saturated fires for refusals between scrapes
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_refused_total{job="j",queue="a"}', values: 0+5x5 25x5}
+    promql_expr_test:
+      - {expr: *saturated, eval_time: 4m, exp_samples: *queue_a}
+      - {expr: *saturated, eval_time: 10m}
+
+  - name: no consumer outlasts a restart of the workers
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_queue_unattended{job="j",queue="a"}', values: 3x10}
+      - {series: 'celery_watermarks_queue_unattended{job="j",queue="b"}', values: 0x3 9x2 0x3}
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WatermarksNoConsumer",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *queue_a
+
+  - name: an old backlog
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_queue_oldest_age_seconds{job="j",queue="a"}', values: 0+60x25}
+    promql_expr_test:
+      - expr: &old count by (queue) (ALERTS{alertname="WatermarksOldBacklog",alertstate="firing"})
+        eval_time: 19m
+      - {expr: *old, eval_time: 22m, exp_samples: *queue_a}
+
+  - name: dead letters rise; old ones and a restart of Redis do not count
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_buried_total{job="j",queue="a",reason="failed"}', values: 0x2 1x30}
+      - {series: 'celery_watermarks_buried_total{job="j",queue="b",reason="failed"}', values: 7x2 0x30}
+    promql_expr_test:
+      - expr: &rising count by (queue) (ALERTS{alertname="WatermarksDeadLettersRising",alertstate="firing"})
+        eval_time: 5m
+        exp_samples: *queue_a
+      - {expr: *rising, eval_time: 25m}
+
+  - name: trimmed work fires, and trimmed refusals do not
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_dead_letters_trimmed_total{job="j",queue="a",kind="work"}', values: 0 0 1x5}
+      - {series: 'celery_watermarks_dead_letters_trimmed_total{job="j",queue="b",kind="expendable"}', values: 0+9x7}
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WatermarksDeadLettersTrimmed",alertstate="firing"})
+        eval_time: 5m
+        exp_samples: *queue_a
+
+  - name: a stuck outbox
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_outbox_oldest_age_seconds{job="j"}', values: 0+60x12 0x3}
+    promql_expr_test:
+      - expr: &stuck count by (job) (ALERTS{alertname="WatermarksOutboxStuck",alertstate="firing"})
+        eval_time: 9m
+      - {expr: *stuck, eval_time: 12m, exp_samples: &job_j [{labels: '{job="j"}', value: 1}]}
+      - {expr: *stuck, eval_time: 14m}
+
+  - name: blind when no exporter of a job reads Redis
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_up{job="j"}', values: 1 0x5}
+      - {series: 'celery_watermarks_up{job="k",instance="1"}', values: 0x6}
+      - {series: 'celery_watermarks_up{job="k",instance="2"}', values: 1x6}
+    promql_expr_test:
+      - expr: &blind count by (job) (ALERTS{alertname="WatermarksExporterBlind",alertstate="firing"})
+        eval_time: 2m
+      - {expr: *blind, eval_time: 4m, exp_samples: *job_j}
+
+  - name: blind when the database is down
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_up{job="j"}', values: 1x5}
+      - {series: 'celery_watermarks_database_up{job="j"}', values: 0x5}
+    promql_expr_test:
+      - {expr: *blind, eval_time: 4m, exp_samples: *job_j}
+
+  - name: blind when one job's exporter has gone
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_up{job="j"}', values: 1 1 stale}
+      - {series: 'celery_watermarks_up{job="k"}', values: 1x9}
+    promql_expr_test:
+      - {expr: *blind, eval_time: 8m, exp_samples: *job_j}
+
+  - name: blind when there has never been one
+    interval: 1m
+    promql_expr_test:
+      - {expr: *blind, eval_time: 4m, exp_samples: [{labels: '{}', value: 1}]}
