@@ -1,3 +1,0 @@
-from devtools.proxy import Proxy
-
-__all__ = ["Proxy"]
