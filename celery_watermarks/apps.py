@@ -35,7 +35,14 @@ def link_of(app: Celery) -> Link:
             f"The broker URL of app {app.main!r} does not start with watermarks://. Change it, or "
             "name another app."
         )
-    link: Link = app.pool.connection.transport.link
+    try:
+        link: Link = app.pool.connection.transport.link
+    except ConfigurationError:
+        raise
+    except ValueError:
+        raise ConfigurationError(
+            "The broker URL cannot be read. Percent-encode [ ] / ? # and @ in its password."
+        ) from None
     return link
 
 

@@ -63,6 +63,9 @@ class Channel(channel.Channel):
         else:
             callback(message)
 
+    def idle_slots(self) -> int | None:
+        return self._task_consumer.idle_slots() if self._task_consumer else None
+
     def running_messages(self) -> dict[int, Callable[[], bool]]:
         return self._task_consumer.running_on(self) if self._task_consumer else {}
 

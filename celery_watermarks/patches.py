@@ -22,6 +22,7 @@ from celery_watermarks import calls, canvas, flower, results, senders
 from celery_watermarks.errors import ConfigurationError, NotStored
 from celery_watermarks.outbox import bookkeeping, capturing
 from celery_watermarks.records import Admission
+from celery_watermarks.transport.channel import Channel
 from celery_watermarks.transport.sending import open_batch
 from celery_watermarks.worker import beat, deaths, interruptions, startup
 
@@ -33,6 +34,7 @@ _FLOWERS_BROKERS = "flower.utils.broker"
 @cache
 def apply() -> None:
     _wrap(kombu.Producer, "__exit__", _keep_connection_after_refusal, "exc_type")
+    _wrap(kombu.Producer, "maybe_declare", _declare_unless_known, "entity")
     _wrap(celery.Celery, "send_task", _send_task, "result_cls")
     for name in ("retry", "replace", "add_to_chord"):
         _wrap(celery.Task, name, _as_continuation)
@@ -109,6 +111,16 @@ def _keep_connection_after_refusal(original: Method, producer: Any, *exc_info: A
     """Kombu takes any error for a broken connection, and would declare every queue again."""
     refused = isinstance(exc_info[1], NotStored)
     return original(producer, *((None, None, None) if refused else exc_info))
+
+
+def _declare_unless_known(
+    original: Method, producer: Any, /, entity: Any, *args: Any, **policy: Any
+) -> Any:
+    """Kombu copies a queue twice for each send, only to find that it has declared it."""
+    channel = producer.channel
+    if isinstance(channel, Channel) and channel.has_declared(entity):
+        return False
+    return original(producer, entity, *args, **policy)
 
 
 def _send_task(original: Method, app: Any, /, *args: Any, **options: Any) -> Any:

@@ -1,4 +1,3 @@
-import gc
 from contextlib import ExitStack
 
 import pytest
@@ -93,8 +92,6 @@ def make_project(broker_url, ledger, ledger_server, results_url, tmp_path):
             return project
 
         yield make
-        # A result unsubscribes when it is collected, and must do so while its backend is up.
-        gc.collect()
     current.set_current()
 
 

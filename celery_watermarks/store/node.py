@@ -6,14 +6,19 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from redis import exceptions
+from redis.utils import HIREDIS_AVAILABLE
 
 from celery_watermarks.store.scripts import Script
 
 if TYPE_CHECKING:
     from celery_watermarks.store.server import Endpoint
+
+# redis-py first encodes each word in Python, which takes longer than Redis does to answer.
+_pack = import_module("hiredis").pack_command if HIREDIS_AVAILABLE else None
 
 Words = tuple[Any, ...]
 RoundTrip = Callable[[list[Words]], list[Any]]
@@ -97,7 +102,9 @@ class Node:
 
 
 def _round_trip(connection: Any, commands: list[Words]) -> list[Any]:
-    connection.send_packed_command(connection.pack_commands(commands))
+    connection.send_packed_command(
+        [b"".join(map(_pack, commands))] if _pack else connection.pack_commands(commands)
+    )
     replies = []
     for _ in commands:
         try:

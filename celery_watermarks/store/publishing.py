@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
+from time import monotonic
 from typing import Any
 
 from celery_watermarks.errors import QueueSaturated, SendUnconfirmed
@@ -22,8 +23,18 @@ PART_BYTES = 16_000_000
 
 _LONGEST_NODE_NAME = 100
 
+_USUAL = {one: one.value for one in (Admission.ORDINARY, Admission.BODY, Admission.CONTINUATION)}
+_DECLINED_SECONDS = 0.05
+_MOST_DECLINED = 1_000
+
 SOONEST_RETRY = 1.0
 LATEST_RETRY = 60.0
+
+
+def _wait(depth: int, used: int, adding: int, limit: int, rate: bytes) -> float:
+    """Coming back for the last free place invites another refusal, so aim for a tenth free."""
+    share = min((used + adding - 0.9 * limit) / max(used, 1), 1)
+    return retry_after(share * depth, float(rate))
 
 
 def retry_after(to_drain: float, drain_rate: float) -> float:
@@ -77,6 +88,8 @@ class Publishing:
         self._idempotency_ms = int(idempotency_seconds * 1000)
         node = producer.node.encode(errors="replace")[:_LONGEST_NODE_NAME]
         self.producer = (node, int(producer.tau_seconds * 1000))
+        self._flow = (b"from:" + node, self.producer[1])
+        self._declined_until: dict[str, float] = {}
         self._is_sharded = session.server.endpoint.is_sharded
 
     def publish(
@@ -97,9 +110,40 @@ class Publishing:
         copies = self._session.copies
         if copies and not all(message.transient_seconds for message in messages):
             return self._publish_confirmed(messages, flags, copies)
-        if len(messages) == 1:
-            return self._publish_part(messages, flags, (), None)
-        return self._publish_across(messages, flags, None)
+        if len(messages) != 1:
+            return self._publish_across(messages, flags, None)
+        if not flags and self._publish_one(messages[0]):
+            return []
+        return self._publish_part(messages, flags, (), None)
+
+    def _publish_one(self, message: Outgoing) -> bool:
+        """Returns false if the general script must deal with it."""
+        queue, admission = message.queue, message.admission
+        unusual = message.due_ms or message.idempotency_key or message.transient_seconds
+        if unusual or admission not in _USUAL or monotonic() < self._declined_until.get(queue, 0):
+            return False
+        session, stored = self._session, join_message(message.task_id, message.envelope)
+        call = session.call(
+            "publish_one",
+            queue,
+            *(self._catalog.epoch, message.id, stored, _USUAL[admission], message.lane),
+            *self._flow,
+            flags="allow-oom" if admission is Admission.CONTINUATION else "",
+        )
+        try:
+            reply = session.server.run(call)
+        except OutOfMemory:
+            raise self._out_of_memory(queue) from None
+        if reply == 1:
+            return True
+        if reply:
+            depth, limit, rate = reply
+            raise QueueSaturated(queue, depth, limit, "hard", _wait(depth, depth, 1, limit, rate))
+        # The next one would probably be declined too, which costs a round trip.
+        if len(self._declined_until) >= _MOST_DECLINED:
+            self._declined_until.clear()
+        self._declined_until[queue] = monotonic() + _DECLINED_SECONDS
+        return False
 
     def _publish_confirmed(
         self, messages: Sequence[Outgoing], flags: str, copies: Copies
@@ -182,8 +226,8 @@ class Publishing:
             if reply[0] == b"stored":
                 return [task_id.decode() for task_id in reply[2]]
             if reply[0] == b"refused":
-                position, reason, depth, limit, can_fit, share, rate = reply[2:]
-                wait = retry_after(float(share) * depth, float(rate))
+                position, reason, depth, limit, can_fit, used, adding, rate = reply[2:]
+                wait = _wait(depth, used, adding, limit, rate)
                 raise QueueSaturated(
                     names[position - 1], depth, limit, reason.decode(), wait, bool(can_fit)
                 )

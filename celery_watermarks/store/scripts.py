@@ -18,7 +18,7 @@ from celery_watermarks.store.keys import QUEUE_PARTS
 # At `maxmemory` Redis refuses a script unless it is flagged. Only new work may be refused there.
 Flags = Literal["allow-oom", "no-writes", ""]
 
-_INCLUDE = re.compile(r"^--include (.+)$", re.MULTILINE)
+_INCLUDE = re.compile(r"^ *--include (.+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)

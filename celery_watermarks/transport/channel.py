@@ -50,6 +50,10 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     ) -> None:
         callback(message)
 
+    def idle_slots(self) -> int | None:
+        """How many more messages the application could start now, if that is known."""
+        return None
+
     def running_messages(self) -> dict[int, Callable[[], bool]]:
         """The delivery tags that outlive this channel, each with a test that it still runs."""
         return {}
@@ -58,6 +62,10 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         """Some of the queue's dead letters may have callers that still wait for them."""
 
     # Declaring.
+
+    def has_declared(self, entity: Any) -> bool:
+        """Kombu keeps this record, of the entities whose declaration lasts."""
+        return bool(self.connection) and hash(entity) in self.connection.client.declared_entities
 
     def prepare_queue_arguments(self, arguments: Any, **kwargs: Any) -> Any:
         return base.to_rabbitmq_queue_arguments(arguments, **kwargs)

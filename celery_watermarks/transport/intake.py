@@ -27,6 +27,7 @@ from celery_watermarks.transport.topology import Topology
 logger = logging.getLogger("celery_watermarks")
 
 LARGEST_CLAIM = 128
+_LONGEST_WAIT = 0.1
 
 
 @dataclass(eq=False)
@@ -52,6 +53,7 @@ class Intake:
         self._claiming: dict[str, deque[Consumer]] = {}
         self._claimed: deque[tuple[Hold, Claimed]] = deque()
         self._running_alone = 0
+        self._deliveries_are_slow = False
         self._last_activity = 0.0
 
     def consume(self, tag: str, consumer: Consumer) -> None:
@@ -87,7 +89,7 @@ class Intake:
         self._rota.remove(queue)
         if not self._claiming:
             self._dispatcher.remove(self)
-        unseen = [hold for hold, _ in self._claimed if hold.queue == queue]
+        unseen = [h for h, _ in self._claimed if h.queue == queue and self._leases.take(h)]
         self._claimed = deque(entry for entry in self._claimed if entry[0].queue != queue)
         if not self._dispatcher.inherited:
             for hold in unseen:
@@ -127,9 +129,17 @@ class Intake:
         flush_at = self._leases.flush_at
         if self._claimed or not (room := self._room()):
             return flush_at
-        # A claim for a few free places waits for more, but no longer than their acks may.
-        if flush_at < math.inf and 2 * room < min(self.qos.prefetch_count, self._largest_claim):
+        idle = self._channel.idle_slots()
+        # While the application has work, free places wait for more, but no longer than their acks.
+        has_work = (
+            2 * room < min(self.qos.prefetch_count, self._largest_claim)
+            if idle is None
+            else not idle
+        )
+        if flush_at < math.inf and has_work:
             return flush_at
+        if idle == 0 and not self._rota.ask_at:
+            return self._rota.backlog_at()
         return min(flush_at, self._rota.ask_at)
 
     def recheck_at(self) -> float:
@@ -144,7 +154,7 @@ class Intake:
     def step(self) -> bool:
         if self.ready_at() > monotonic():
             return False
-        if not self._claimed and (room := self._room()):
+        if not self._claimed and (room := self._fair_share(self._room())):
             self._claim(room)
         if self._claimed and self._may_deliver():
             return self._deliver(*self._claimed.popleft())
@@ -168,6 +178,14 @@ class Intake:
         free = self.qos.prefetch_count - len(self.qos.unsettled)
         return min(max(free, 1), self._largest_claim)
 
+    def _fair_share(self, room: int) -> int:
+        """No more than can start at once, while another consumer could start the rest sooner."""
+        self._rota.ring_alarms()
+        idle = self._channel.idle_slots()
+        if idle is not None and monotonic() < self._rota.backlog_at():
+            return min(room, idle)
+        return min(room, 1) if self._deliveries_are_slow else room
+
     def _may_deliver(self) -> bool:
         if self._claimed[0][1].alone:
             return not self.qos.unsettled
@@ -186,12 +204,13 @@ class Intake:
             self._rota.record(claim)
             batches.append([(Hold(claim.queue, m.id, claim.token), m) for m in claim.messages])
         self._claimed.extend(entry for turn in zip_longest(*batches) for entry in turn if entry)
+        self._leases.untaken.update(self._claimed)
         for claim in claims:
             if claim.has_untold:
                 self._channel.on_untold(claim.queue)
 
     def _deliver(self, hold: Hold, claimed: Claimed) -> bool:
-        if hold not in self._leases.held:
+        if not self._leases.take(hold):
             return False
         # Another thread may have cancelled the consumer during the claim.
         if not (consumers := self._claiming.get(hold.queue)):
@@ -210,7 +229,11 @@ class Intake:
             self._running_alone = message.delivery_tag
         if consumer.no_ack:
             self.qos.ack(message.delivery_tag)
+        # On the solo pool this runs the task, and the rest of the claim must not wait for long.
+        started_at = self._last_activity
+        self._leases.give_back_untaken_at(started_at + _LONGEST_WAIT if self._claimed else math.inf)
         self._channel.hand_over(message, consumer.callback, claimed)
+        self._deliveries_are_slow = monotonic() - started_at > _LONGEST_WAIT / 2
         return True
 
     def _listen(self, consumer: Consumer, listener: Listener) -> None:

@@ -20,6 +20,7 @@ from time import monotonic
 from typing import Any
 
 from celery_watermarks.errors import StoreUnavailable, WatermarksError
+from celery_watermarks.records import Claimed
 from celery_watermarks.store import Store
 from celery_watermarks.store.leasing import Claim, Hold, Settlement, Want, release
 from celery_watermarks.transport.announcing import announce
@@ -49,6 +50,9 @@ class Leases:
     def _start_empty(self) -> None:
         # No lock: each change is one operation on a dict or set, and all settling can be repeated.
         self.held: set[Hold] = set()
+        self.untaken: dict[Hold, Claimed] = {}
+        """Claimed, and not yet handed to the application. Whoever pops one decides its fate."""
+        self._give_back_at = math.inf
         self._unsent: dict[Hold, Settlement] = {}
         self._unsent_since = 0.0
         self._orphans: dict[Hold, Callable[[], bool]] = {}
@@ -77,6 +81,14 @@ class Leases:
             self.held.update([Hold(claim.queue, one.id, claim.token) for one in claim.messages])
         return claims
 
+    def take(self, hold: Hold) -> bool:
+        return self.untaken.pop(hold, None) is not None and hold in self.held
+
+    def give_back_untaken_at(self, when: float) -> None:
+        self._give_back_at = when
+        if when < math.inf:
+            self._unpark()
+
     def note_outage(self) -> None:
         """Other holders may be cut off too. Sweep nothing until they have had a lease to renew."""
         self._sweep_from = math.inf
@@ -86,6 +98,9 @@ class Leases:
             self._unsent_since = monotonic()
         self._unsent[settlement.hold] = settlement
         self.held.discard(settlement.hold)
+        self._unpark()
+
+    def _unpark(self) -> None:
         if self._parked:
             self._parked = False
             with suppress(RuntimeError):
@@ -137,6 +152,8 @@ class Leases:
                 if (now := monotonic()) >= renew_at:
                     self._renew(store)
                     renew_at = now + self._renewal_period
+                if now >= self._give_back_at:
+                    self._give_back_untaken()
                 if now >= self._unsent_since + _ACK_BACKSTOP:
                     self.flush(store)
                 failing = False
@@ -148,9 +165,9 @@ class Leases:
                 alarm.acquire(timeout=_RETRY_SECONDS)
                 continue
             # Park before looking, so that an ack that comes in between rings the alarm.
-            self._parked, wake_at = True, renew_at
+            self._parked, wake_at = True, min(renew_at, self._give_back_at)
             if self._unsent:
-                self._parked, wake_at = False, min(renew_at, self._unsent_since + _ACK_BACKSTOP)
+                self._parked, wake_at = False, min(wake_at, self._unsent_since + _ACK_BACKSTOP)
             alarm.acquire(timeout=max(wake_at - monotonic(), 0))
 
     def _renew(self, store: Store) -> None:
@@ -163,6 +180,12 @@ class Leases:
                     "was frozen, or cut off from Redis, for longer than lease_seconds.",
                     hold.queue,
                 )
+
+    def _give_back_untaken(self) -> None:
+        self._give_back_at = math.inf
+        for hold in list(self.untaken):
+            if self.take(hold):
+                self.settle_soon(release(hold, "unseen"))
 
     def _give_back_orphans(self) -> None:
         for hold, is_running in list(self._orphans.items()):

@@ -9,6 +9,7 @@ from celery_watermarks.store.leasing import Claim
 
 # Wake-ups and the due times that claims return say when to ask. This is only a safety net.
 _LONGEST_SILENCE = 120.0
+_CONTESTED_SECONDS = 0.1
 
 
 class Rota:
@@ -21,6 +22,7 @@ class Rota:
         self._with_control: set[str] = set()
         self._unseen: set[str] = set()
         self._asleep_until: dict[str, float] = {}
+        self._contested_until: dict[str, float] = {}
         self._first_alarm = math.inf
 
     def add(self, queue: str) -> None:
@@ -29,12 +31,21 @@ class Rota:
         self.wake(queue)
 
     def remove(self, queue: str) -> None:
-        for table in (self._rank, self._awake, self._asleep_until):
+        for table in (self._rank, self._awake, self._asleep_until, self._contested_until):
             table.pop(queue, None)
         self._unseen.discard(queue)
         self._with_control.discard(queue)
 
     def wake(self, queue: str, *, has_control: bool = False) -> None:
+        """The queue has been empty, so other consumers may be idle."""
+        self._contested_until[queue] = monotonic() + _CONTESTED_SECONDS
+        self._line_up(queue, has_control)
+
+    def backlog_at(self) -> float:
+        """From when an awake queue has had messages for so long that no consumer of it is idle."""
+        return min([self._contested_until[queue] for queue in self._awake], default=math.inf)
+
+    def _line_up(self, queue: str, has_control: bool) -> None:
         self._awake[queue] = None
         self._asleep_until.pop(queue, None)
         if has_control:
@@ -44,11 +55,13 @@ class Rota:
     def ask_at(self) -> float:
         return 0 if self._awake else self._first_alarm
 
-    def share_out(self, room: int) -> dict[str, int]:
+    def ring_alarms(self) -> None:
         if (now := monotonic()) >= self._first_alarm:
             for queue in [queue for queue, until in self._asleep_until.items() if until <= now]:
                 self.wake(queue)
             self._first_alarm = min(self._asleep_until.values(), default=math.inf)
+
+    def share_out(self, room: int) -> dict[str, int]:
         if self._unseen and len(self._rank) > 1:
             # Claiming nothing still tells which queues hold control messages, or nothing at all.
             return dict.fromkeys(self._unseen, 0)
@@ -76,4 +89,4 @@ class Rota:
             self._asleep_until[queue] = monotonic() + sleep
             self._first_alarm = min(self._asleep_until.values())
         else:
-            self.wake(queue, has_control=claim.following == "control")
+            self._line_up(queue, claim.following == "control")

@@ -27,6 +27,9 @@ class TaskConsumer:
         self.worker = celery_consumer.controller
         self._state = self.worker.state
         self._kombu_consumer = kombu_consumer
+        self._slots: int = max(celery_consumer.pool.limit or 1, 1)
+        if type(celery_consumer.pool).__module__.endswith(".solo"):
+            self._slots = 1
         self._pool_keeps_its_backlog = type(celery_consumer.pool).__module__.endswith(".thread")
         # With an event loop, an ack from a pool's thread waits in a list that wakes nobody.
         if celery_consumer.hub:
@@ -43,6 +46,9 @@ class TaskConsumer:
         if module and isinstance(owner, module.Consumer) and owner.task_consumer is kombu_consumer:
             return cls(owner, kombu_consumer)
         return None
+
+    def idle_slots(self) -> int:
+        return max(self._slots - len(self._state.reserved_requests), 0)
 
     def owns(self, callback: Callable[..., Any]) -> bool:
         return getattr(callback, "__self__", None) is self._kombu_consumer

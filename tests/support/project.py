@@ -144,4 +144,9 @@ class Project:
             process.kill()
             # pytest shows this only for a test that failed.
             print(f"--- {process.name}", *process.log().splitlines()[-40:], sep="\n")
+        # A result unsubscribes when it is collected, and would wait for a Redis that has gone.
+        if subscribed := getattr(
+            getattr(self.app._backend, "result_consumer", 0), "subscribed_to", 0
+        ):
+            subscribed.clear()
         self.app.close()

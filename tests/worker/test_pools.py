@@ -3,6 +3,7 @@ from pathlib import Path
 
 import celery
 import pytest
+from celery import group
 
 from tests.support.project import POOLS
 from tests.support.waiting import PATIENCE, wait_for
@@ -61,3 +62,25 @@ def test_disabling_prefetch_takes_one_task_for_each_slot(make_project, ledger, p
     assert project.status().leased == slots
     ledger.open_gate()
     project.wait_until_drained()
+
+
+@pytest.mark.parametrize(("pool", "slots"), [("prefork", 2), ("solo", 1), ("threads", 2)])
+def test_no_worker_idles_while_another_hoards_a_burst(make_project, ledger, pool, slots):
+    project = make_project()
+    project.worker(pool=pool), project.worker(pool=pool)
+
+    group(project.hold.s(number) for number in range(2 * slots)).delay()
+
+    wait_for(lambda: ledger.count("started") == 2 * slots)
+
+
+def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, ledger):
+    project = make_project()
+    group([project.noop.s()] * 2000 + [project.hold.s(number) for number in range(8)]).delay()
+
+    project.worker()
+
+    wait_for(lambda: ledger.count("started") and project.status().leased == 1)
+    ledger.open_gate()
+    project.wait_until_drained()
+    assert ledger.names("done") == list(range(8))

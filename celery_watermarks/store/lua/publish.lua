@@ -9,7 +9,7 @@
 --   does not apply; `a`, an earlier call admitted these; `r`, relayed from the outbox;
 --   `j`, judge only: store nothing.
 -- Outcomes: {'stored', events, the first task's id for each duplicate}
---   {'refused', events, position, reason, depth, limit, can fit, share that must drain, rate}
+--   {'refused', events, position, reason, depth, limit, can fit, used, adding, drain rate}
 --   {'stale', {}, position}: that queue's limits need resolving.
 --include queue delivery recent episode drain letters admission idempotency ingress place
 
@@ -71,10 +71,8 @@ local function refuse(q, passed)
   if in_bytes then
     used, adding = q.bytes, q.send.bytes
   end
-  -- Coming back for the last free place invites another refusal, so aim for a tenth of the limit.
-  local share = math.min((used + adding - 0.9 * limit) / math.max(used, 1), 1)
   return { 'refused', events, q.position, reason, depth(q), limit, can_fit and 1 or 0,
-    tostring(share), tostring(drain_rate(q)) }
+    used, adding, tostring(drain_rate(q)) }
 end
 
 local function store(q, message)

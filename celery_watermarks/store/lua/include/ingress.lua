@@ -1,24 +1,8 @@
 -- What flows into a queue: the `ingress` field of `meta`, and a `from:<node>` field for each of
--- its busiest producers. Each packs five little-endian doubles: bytes in all, bytes a second and
--- messages a second (leaky integrators), their tau in ms, and when they were last updated.
+-- its busiest producers.
+--include flow
 
-local FLOW = '<ddddd'
 local MOST_NODES = 64
-
-local function flow_now(packed)
-  if not packed then
-    return 0, 0, 0
-  end
-  local total, byte_rate, rate, tau, at = struct.unpack(FLOW, packed)
-  local decay = math.exp(-math.max(now - at, 0) / tau)
-  return total, byte_rate * decay, rate * decay
-end
-
-local function add_flow(packed, messages, bytes, tau)
-  local total, byte_rate, rate = flow_now(packed)
-  return struct.pack(FLOW,
-    total + bytes, byte_rate + 1000 * bytes / tau, rate + 1000 * messages / tau, tau, now)
-end
 
 -- A new node takes the place of the quietest, so that whoever floods the queue is always named.
 -- That takes a pass over all of them, so it happens once a second at most.
@@ -32,7 +16,7 @@ local function make_room_for_node(q)
   local fields, quietest, lowest = redis.call('HGETALL', q.keys.meta), nil, NEVER
   for i = 1, #fields, 2 do
     if string.sub(fields[i], 1, 5) == 'from:' and fields[i] ~= 'from:other' then
-      local _, byte_rate = flow_now(fields[i + 1])
+      local _, byte_rate = struct.unpack(FLOW, (add_flow(fields[i + 1], 0, 0, 1)))
       if byte_rate < lowest then
         quietest, lowest = fields[i], byte_rate
       end
@@ -49,10 +33,11 @@ local function record_ingress(q, node, tau, messages, bytes)
     field = 'from:other'
     flows[2] = redis.call('HGET', q.keys.meta, field)
   end
-  -- After a silence the integrator starts again, and readers make good for its youth.
-  if select(3, flow_now(flows[1])) * tau / 1000 < 0.01 then
+  local ingress, after_silence = add_flow(flows[1], messages, bytes, tau)
+  -- The integrator starts again, and readers make good for its youth.
+  if after_silence then
     set(q, 'ingress_since', now)
   end
-  set(q, 'ingress', add_flow(flows[1], messages, bytes, tau))
-  set(q, field, add_flow(flows[2], messages, bytes, tau))
+  set(q, 'ingress', ingress)
+  set(q, field, (add_flow(flows[2], messages, bytes, tau)))
 end
