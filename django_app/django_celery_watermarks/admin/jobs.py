@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpR
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
+from django_celery_watermarks import conf
 from django_celery_watermarks.admin import base
 from django_celery_watermarks.letters import jobs
 from django_celery_watermarks.letters.models import LetterJob
@@ -51,7 +52,7 @@ class JobAdmin(base.Page):
         if request.method != "POST":
             return HttpResponseNotAllowed(["POST"])
         self.log(request, [(job.pk, str(job))], "Stopped.")
-        jobs.stop(job)
+        jobs.stop(conf.celery_app(), job)
         return HttpResponseRedirect(self.url("change", job.pk))
 
     def state(self, job: LetterJob) -> str:

@@ -9,14 +9,13 @@ from typing import Any
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import ORDER_VAR, ChangeList
 from django.core.paginator import Paginator
-from django.db.models import OuterRef, Subquery, Sum
+from django.db.models import Sum
 from django.http import HttpRequest
 from django.utils.http import urlencode
 
 from django_celery_watermarks.admin import base
 from django_celery_watermarks.admin.letter_filters import PARAMETERS, criteria_in
-from django_celery_watermarks.letters.criteria import MOST_SEARCHED
-from django_celery_watermarks.letters.models import DeadLetter
+from django_celery_watermarks.letters.criteria import MOST_SEARCHED, of_edge
 
 EACH = "each"
 # A later page would make the database step over every letter before it.
@@ -78,12 +77,11 @@ class LetterList(ChangeList):
         }
 
     def _described(self, groups: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        newest = DeadLetter.objects.filter(kind=OuterRef("kind")).order_by("-buried_at", "-pk")
         tallies = self.criteria.tallies().filter(task__in={group["task"] for group in groups})
         of_group: dict[tuple[str, ...], list[Any]] = defaultdict(list)
         for tally in tallies.annotate(
-            last_at=Subquery(newest.values("buried_at")[:1]),
-            last_detail=Subquery(newest.values("detail")[:1]),
+            last_at=of_edge("buried_at", newest=True),
+            last_detail=of_edge("detail", newest=True),
         ):
             of_group[tally.task, tally.exception].append(tally)
         for group in groups:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.operations.queues import unattended
 from celery_watermarks.records import QueueStatus
 from django_celery_watermarks.letters.text import storable_name
 
@@ -20,8 +20,8 @@ class QueueRow:
         return storable_name(self.status.name)
 
     @property
-    def can_pause(self) -> bool:
-        return not self.status.name.startswith(MAILBOX_PREFIX)
+    def is_unattended(self) -> bool:
+        return bool(unattended(self.status))
 
     @property
     def override_lasts(self) -> float:

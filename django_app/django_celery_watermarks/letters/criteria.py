@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
+from datetime import datetime
 from typing import Any
 
-from django.db.models import Max, Q, QuerySet, Sum
+from django.db.models import Max, OuterRef, Q, QuerySet, Subquery, Sum
 
 from django_celery_watermarks.letters import rows
-from django_celery_watermarks.letters.models import LetterQuerySet
+from django_celery_watermarks.letters.models import DeadLetter, LetterQuerySet
 from django_celery_watermarks.letters.tallies import LetterTally
 
 NAMES = ("task", "exception", "queue", "reason")
@@ -52,7 +53,8 @@ class Criteria:
         for way in ("id", "name"):
             if (tried := replace(self, searched_by=way)).letters().exists():
                 return tried
-        newest = self._of_kinds().order_by("-buried_at").values_list("buried_at", flat=True)
+        filtered = replace(self, search="").letters()
+        newest = filtered.order_by("-buried_at").values_list("buried_at", flat=True)
         edge = list(newest[MOST_SEARCHED : MOST_SEARCHED + 1])
         return replace(self, searched_since=rows.seconds_of(edge[0]) if edge else None)
 
@@ -60,44 +62,48 @@ class Criteria:
         return replace(self, last_pk=rows.table().aggregate(last=Max("pk"))["last"] or 0)
 
     def letters(self) -> LetterQuerySet:
-        letters = self._of_kinds()
+        letters, words = rows.table(), self.search
+        # One lower bound, since SQLite would use the index for only one of several.
+        earliest = max(filter(None, (self.since, self.searched_since)), default=None)
+        since = rows.moment(earliest) if earliest else None
+        if self.searched_by == "name":
+            named = Q(task__icontains=words) | Q(exception__icontains=words)
+            letters = letters.filter(_in_kinds(self.tallies().filter(named), since))
+        elif any(getattr(self, name) is not None for name in NAMES):
+            letters = letters.filter(_in_kinds(self.tallies(), since))
+        elif since:
+            letters = letters.filter(buried_at__gte=since)
+
+        if self.searched_by == "id":
+            letters = letters.filter(Q(letter_id=words) | Q(task_id=words) | Q(root_id=words))
+        elif self.searched_by == "text" and words:
+            letters = letters.filter(searchable__icontains=words)
         if self.pks is not None:
             letters = letters.filter(pk__in=self.pks)
-        if self.last_pk is not None:
-            letters = letters.filter(pk__lte=self.last_pk)
-        return self._searched(letters) if self.search else letters
+        return letters if self.last_pk is None else letters.filter(pk__lte=self.last_pk)
 
-    def count(self, most: int | None = None) -> int:
+    def count(self, most: int) -> int:
         """It stops at `most` if it has to read letters."""
         if self.is_tallied:
             return self.tallies().aggregate(all=Sum("letters"))["all"] or 0
         return self.letters().values("pk")[:most].count()
 
-    def _of_kinds(self) -> LetterQuerySet:
-        letters = rows.table()
-        if self.since is not None:
-            letters = letters.filter(buried_at__gte=rows.moment(self.since))
-        if all(getattr(self, name) is None for name in NAMES):
-            return letters
-        return letters.filter(_in_kinds(self.tallies()))
 
-    def _searched(self, letters: LetterQuerySet) -> LetterQuerySet:
-        words = self.search
-        if self.searched_by == "id":
-            return letters.filter(Q(letter_id=words) | Q(task_id=words) | Q(root_id=words))
-        if self.searched_by == "name":
-            named = Q(task__icontains=words) | Q(exception__icontains=words)
-            return letters.filter(_in_kinds(self.tallies().filter(named)))
-        if self.searched_since is not None:
-            letters = letters.filter(buried_at__gte=rows.moment(self.searched_since))
-        return letters.filter(searchable__icontains=words)
+def of_edge(field: str, *, newest: bool) -> Subquery:
+    """For a query of tallies: a field of each one's newest letter, or of its oldest."""
+    # Given an equality, PostgreSQL may walk by age through the letters of every other kind.
+    of_kind = DeadLetter.objects.filter(kind__gte=OuterRef("kind"), kind__lte=OuterRef("kind"))
+    order = (f"{'-' * newest}{name}" for name in ("kind", "buried_at", "pk"))
+    return Subquery(of_kind.order_by(*order).values(field)[:1])
 
 
-def _in_kinds(tallies: QuerySet[LetterTally]) -> Q:
-    """Named one by one, so that the planner sees how rare they are, and where they end."""
-    found = dict(tallies.values_list("kind", "buried_at")[: _MOST_KINDS_NAMED + 1])
-    if not found:
-        return Q(kind__in=[])
+def _in_kinds(tallies: QuerySet[LetterTally], since: datetime | None) -> Q:
+    """Named one by one, so that the planner sees how rare they are, and where they lie."""
+    ends = (of_edge("buried_at", newest=newest) for newest in (False, True))
+    found = list(tallies.values_list("kind", *ends)[: _MOST_KINDS_NAMED + 1])
     if len(found) > _MOST_KINDS_NAMED:
-        return Q(kind__in=tallies.values("pk"))
-    return Q(kind__in=list(found), buried_at__lte=max(found.values()))
+        return Q(kind__in=tallies.values("pk")) & (Q(buried_at__gte=since) if since else Q())
+    if not (times := [time for _, *span in found for time in span if time]):
+        return Q(kind__in=[])
+    first = max(min(times), since) if since else min(times)
+    return Q(kind__in=[kind for kind, *_ in found], buried_at__range=(first, max(times)))

@@ -22,7 +22,7 @@ from django_celery_watermarks.letters.text import storable
 logger = logging.getLogger("celery_watermarks")
 
 MOST_IN_A_REQUEST = 200
-HOLD = timedelta(seconds=30)
+_HOLD = timedelta(seconds=30)
 STOPPED = "the job was stopped"
 _PAUSE_AFTER_FAULT = timedelta(seconds=2)
 
@@ -40,15 +40,14 @@ def run_now(app: Celery, job: LetterJob) -> None:
         _finish(job, storable(str(error)))
 
 
-def step(app: Celery) -> bool:
-    """Do a page of the job that has waited longest. Returns whether there was one."""
+def step(app: Celery, **conditions: int) -> bool:
+    """Do a page of the job that has waited longest. Returns whether it did."""
     now = timezone.now()
-    if not (
-        job := table().filter(finished_at=None, held_until__lte=now).order_by("held_until").first()
-    ):
+    free = table().filter(finished_at=None, held_until__lte=now, **conditions)
+    if not (job := free.order_by("held_until").first()):
         return False
     # A relay that dies keeps the job no longer than this, and a page is safe to repeat.
-    row, hold = table().filter(pk=job.pk, finished_at=None), now + HOLD
+    row, hold = table().filter(pk=job.pk, finished_at=None), now + _HOLD
     if not row.filter(held_until=job.held_until).update(held_until=hold):
         return False
     try:
@@ -63,9 +62,10 @@ def step(app: Celery) -> bool:
     return not job.last_error
 
 
-def stop(job: LetterJob) -> None:
-    """The relay ends it, so that the page under way is still counted."""
+def stop(app: Celery, job: LetterJob) -> None:
+    """If a relay holds it, that ends it, so that the page under way is still counted."""
     table().filter(pk=job.pk, finished_at=None).update(is_stopping=True)
+    step(app, pk=job.pk)
 
 
 def _do_page(app: Celery, job: LetterJob) -> bool:

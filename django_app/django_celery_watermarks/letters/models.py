@@ -15,12 +15,13 @@ from django_celery_watermarks.letters import tallies
 from django_celery_watermarks.letters.text import LONGEST_NAME, digest, storable, storable_name
 
 _BATCH = 500
+_BYTES_A_STATEMENT = 8_000_000
 
 
 class LetterQuerySet(models.QuerySet["DeadLetter"]):
     """Its ways to add and delete letters keep the tallies right."""
 
-    def bulk_create(self, objs: Iterable[DeadLetter], *args: Any, **kwargs: Any) -> Any:
+    def bulk_create(self, objs: Iterable[DeadLetter], *_: Any, **__: Any) -> list[DeadLetter]:
         """A letter that the table already has is left out."""
         self._for_write = True
         letters = [letter.fitted() for letter in objs]
@@ -32,7 +33,9 @@ class LetterQuerySet(models.QuerySet["DeadLetter"]):
                 same = self.filter(letter_id__in=ids[start : start + _BATCH])
                 for key in same.values_list("letter_id", "queue"):
                     unseen.pop(key, None)
-            new = super().bulk_create(unseen.values(), *args, **kwargs)
+            largest = max((len(letter.envelope) for letter in letters), default=0)
+            at_once = min(_BYTES_A_STATEMENT // (largest + 1) + 1, _BATCH)
+            new = super().bulk_create(unseen.values(), at_once)
             tallies.adjust(self.db, new, +1)
         return new
 

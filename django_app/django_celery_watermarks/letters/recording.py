@@ -64,6 +64,8 @@ class _Recorder:
         while batch := self._next_batch():
             try:
                 _write(batch)
+            except db.DataError as error:
+                _report_lost(batch, repr(error))
             except db.Error as error:
                 if not has_complained:
                     logger.error("Dead letters wait in memory for the database: %s", error)

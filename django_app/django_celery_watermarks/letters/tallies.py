@@ -5,20 +5,18 @@ A writer locks the tally of a kind before it adds or deletes letters of that kin
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from django.db import connections, models
-from django.db.models import F, Value
-from django.db.models.functions import Greatest
 
 from django_celery_watermarks.letters.text import LONGEST_NAME
 
 if TYPE_CHECKING:
     from django_celery_watermarks.letters.models import DeadLetter
 
-COPIED = ("kind", "task", "exception", "queue", "reason", "exact", "buried_at")
+COPIED = ("kind", "task", "exception", "queue", "reason", "exact")
 
 
 class LetterTally(models.Model):
@@ -30,7 +28,6 @@ class LetterTally(models.Model):
     queue = models.CharField(max_length=LONGEST_NAME)
     reason = models.CharField(max_length=32)
     exact = models.TextField()
-    buried_at = models.DateTimeField(help_text="None of them was buried later.")
     letters = models.BigIntegerField(default=0)
 
     class Meta:
@@ -54,14 +51,9 @@ def lock(alias: str, letters: Sequence[DeadLetter]) -> None:
 
 
 def adjust(alias: str, letters: Sequence[DeadLetter], sign: int) -> None:
-    times = defaultdict(list)
-    for letter in letters:
-        times[letter.kind].append(letter.buried_at)
-    for kind, buried in times.items():
-        LetterTally.objects.using(alias).filter(kind=kind).update(
-            letters=F("letters") + sign * len(buried),
-            buried_at=Greatest("buried_at", Value(max(buried))),
-        )
+    for kind, count in Counter(letter.kind for letter in letters).items():
+        tally = LetterTally.objects.using(alias).filter(kind=kind)
+        tally.update(letters=models.F("letters") + sign * count)
 
 
 def drop_empty(alias: str, letters: Sequence[DeadLetter]) -> None:

@@ -45,7 +45,6 @@ class Migration(migrations.Migration):
                 ("queue", models.CharField(max_length=255)),
                 ("reason", models.CharField(max_length=32)),
                 ("exact", models.TextField()),
-                ("buried_at", models.DateTimeField(help_text="None of them was buried later.")),
                 ("letters", models.BigIntegerField(default=0)),
             ],
             options={

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 import pytest
 from celery import chord
-from django.core.management import call_command
 from django.utils import timezone
 
 from celery_watermarks.operations import letters
@@ -133,7 +132,6 @@ def test_a_job_says_what_holds_it_up_and_can_be_stopped(site, operator, server):
     wait_for(lambda: jobs.step(site.app))
     assert "is under way: 100 so far" in text_of(operator.get(LETTERS))
     operator.post(address.replace("change", "stop"))
-    call_command("watermarks_relay", once=True, verbosity=0)
 
     assert "Replayed 100 of 250 Did not go 150: the job was stopped" in text_of(
         operator.get(address)

@@ -8,7 +8,6 @@ from django.test.utils import CaptureQueriesContext
 
 from django_celery_watermarks.admin import letter_list
 from django_celery_watermarks.letters import criteria
-from django_celery_watermarks.letters.tallies import LetterTally
 from django_celery_watermarks.letters.upkeep import recount
 from django_celery_watermarks.models import DeadLetter
 from tests.django_app.admin.helpers import LETTERS, QUEUES
@@ -58,8 +57,6 @@ def grow(connection, row, count):
             [row.pk],
         )
         cursor.execute(f"ANALYZE {TABLE}")
-    newest = DeadLetter.objects.filter(kind=row.kind).latest("buried_at")
-    LetterTally.objects.filter(kind=row.kind).update(buried_at=newest.buried_at)
     recount()
 
 
@@ -109,5 +106,5 @@ def test_a_page_makes_the_same_queries_and_scans_nothing(site, operator, alias, 
     for page in PAGES:
         queries = queries_of(page)
         assert len(queries) == when_small[page], page
-        for sql in queries:
-            assert TABLE not in sql or work_of(connection, sql) < size / 4, (page, sql)
+        for sql in (sql for sql in queries if TABLE in sql):
+            assert work_of(connection, sql) < size / 4, (page, sql)

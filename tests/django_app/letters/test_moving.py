@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -13,7 +14,7 @@ from django.utils import timezone
 from celery_watermarks import archives
 from celery_watermarks.operations import letters
 from celery_watermarks.operations.letters import removing
-from django_celery_watermarks.models import DeadLetter
+from django_celery_watermarks.models import DeadLetter, OutboxMessage
 from tests.django_app.helpers import on_server, on_sqlite, start_relay
 from tests.django_app.letters.helpers import dead, fill_table, in_redis, letter, tallies_are_right
 from tests.support.burying import bury
@@ -33,6 +34,28 @@ def test_a_worker_moves_its_failures_and_the_cli_and_the_status_agree(site):
     [listed] = json.loads(site.celery("watermarks", "dead", "list", "--json").stdout)
     assert (listed["id"], listed["args"]) == (row.letter_id, "('no stock',)")
     assert site.status().dead == 1
+
+
+@on_sqlite
+def test_a_worker_that_acks_early_writes_its_failures_to_the_table(make_site):
+    site = make_site(task_acks_late=False, RELAY_IN_WORKERS=False)
+    worker = site.worker()
+    task_id = site.fail.delay().id
+
+    [found] = wait_for(lambda: dead(site), describe=worker.log)
+
+    assert (found.task_id, found.reason, in_redis(site)) == (task_id, "failed", 0)
+
+
+@on_sqlite
+def test_the_relay_of_another_database_buries_where_the_admin_looks(site, drain):
+    task_id = site.on_server.delay_on_commit()
+    OutboxMessage.objects.using("server").update(envelope=b"torn")
+
+    drain(site, "server")
+
+    assert [(one.task_id, one.reason) for one in dead(site)] == [(task_id, "undecodable")]
+    assert not OutboxMessage.objects.using("server").exists()
 
 
 def test_a_letter_is_the_same_wherever_it_is_and_is_found_in_both_places(site):
@@ -167,6 +190,16 @@ def test_the_table_is_pruned_only_if_an_age_is_set(make_site, given, kept):
     call_command("watermarks_relay", once=True, verbosity=0)
 
     assert DeadLetter.objects.count() == site.status().dead == kept
+
+
+def test_times_survive_a_project_with_no_time_zones(site, settings):
+    settings.USE_TZ, settings.TIME_ZONE = False, "Asia/Kolkata"
+    bury(site, site.noop.s())
+    before = dead(site)
+
+    letters.archive_all(site.app)
+
+    assert dead(site, since=time.time() - 600) == before
 
 
 @on_sqlite

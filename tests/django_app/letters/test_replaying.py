@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connections
 
-from celery_watermarks import StoreUnavailable
+from celery_watermarks import Mailbox, QueueSaturated, StoreUnavailable
 from celery_watermarks.operations import letters
 from devtools.servers import HOST
 from django_celery_watermarks.models import DeadLetter
@@ -74,6 +74,21 @@ def test_a_task_that_committed_is_not_run_again_but_its_chain_goes_on(site, ledg
 
     wait_for(lambda: ledger.names("done") == ["next"])
     assert effects() == ["order"]
+
+
+@on_sqlite
+def test_a_mailbox_s_letter_goes_back_to_it_from_the_table(make_site):
+    site = make_site({"mailbox:*": {"hard": 1, "overflow": "reject-publish-dlx"}})
+    mailbox = Mailbox(site.app, "orders")
+    mailbox.send("kept")
+    with pytest.raises(QueueSaturated):
+        mailbox.send("refused")
+    assert letters.archive_all(site.app) == 1
+
+    assert letters.replay(site.app, dead(site), to="celery").done == 0
+    assert letters.replay(site.app, dead(site), force=True).done == 1
+
+    assert [envelope.payload for envelope in mailbox.pull()] == ["kept", "refused"]
 
 
 @on_server
