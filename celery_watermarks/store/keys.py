@@ -90,7 +90,8 @@ def unescape(escaped: bytes) -> str:
 
 @lru_cache(maxsize=4096)
 def _queue_keys(root: str, queue: str, parts: tuple[str, ...]) -> tuple[bytes, ...]:
-    return tuple(f"{root}{{q:{escape(queue)}}}:{part}".encode() for part in parts)
+    start = f"{root}{{q:{escape(queue)}}}:"
+    return tuple((start + part).encode() for part in parts)
 
 
 class Keys:

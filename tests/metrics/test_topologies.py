@@ -35,6 +35,7 @@ def test_orders_scrapes_and_retirement(start, make_project, monkeypatch):
 
         for queue in QUEUES:
             store.queues.purge(queue)
+            store.session.server.run(command("DEL", store.keys.part(queue, "recent")))
         due = [word for queue in QUEUES for word in (1, queue)]
         store.session.server.run(command("ZADD", store.keys.reviews, *due))
         project.noop.apply_async(queue="new")
