@@ -42,7 +42,7 @@ class Page(ModelAdmin):
     actions: Any = None
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
-    sortable_by: ClassVar[Sequence[str]] = ()
+    sortable_by: ClassVar[tuple[str, ...]] = ()
 
     class Media:
         css = {"all": ("watermarks/admin.css",)}  # noqa: RUF012

@@ -14,6 +14,7 @@ from typing import Any
 from celery import Celery
 from django import db
 
+from celery_watermarks import QueueSaturated
 from celery_watermarks.outbox import Courier, courier_for
 from django_celery_watermarks import conf
 from django_celery_watermarks.letters.upkeep import Upkeep
@@ -99,6 +100,9 @@ class _Loop:
         # Django reconnects unasked after a failed rollback, and the alarm would be deaf.
         while not self._stopping() and connection.connection is driver:
             progress = relay.step()
+            # At Redis's maxmemory, moving dead letters out of it is what makes room.
+            if isinstance(progress.outage, QueueSaturated) and self._upkeep.step():
+                continue
             if progress.outage:
                 self._sit_out(progress.outage, is_expected=True)
                 continue

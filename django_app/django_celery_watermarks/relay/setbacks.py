@@ -50,6 +50,8 @@ def _back_off(alias: str, row: OutboxMessage, why: str) -> None:
 
 
 def _bury(alias: str, row: OutboxMessage, setback: Setback, why: str) -> None:
+    # Left to Django, a deferred field would be read from the router's database.
+    row.refresh_from_db(using=alias, fields=["created_at"])
     letter = DeadLetter.of(
         bytes(row.envelope),
         row.task_id,

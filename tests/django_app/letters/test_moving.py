@@ -42,8 +42,10 @@ def test_a_worker_that_acks_early_writes_its_failures_to_the_table(make_site):
     worker = site.worker()
     task_id = site.fail.delay().id
 
-    [found] = wait_for(lambda: dead(site), describe=worker.log)
+    wait_for(lambda: dead(site), describe=worker.log)
+    site.wait_until_drained()
 
+    [found] = dead(site)
     assert (found.task_id, found.reason, in_redis(site)) == (task_id, "failed", 0)
 
 
@@ -150,6 +152,18 @@ def test_they_wait_in_redis_while_the_database_is_down(site, pytestconfig):
 
     wait_for(lambda: site.status().archived == 3, describe=relay.log)
     wait_for(lambda: site.status().dead == 3)
+
+
+@on_sqlite
+def test_they_leave_a_redis_that_is_too_full_for_the_outbox(site, client):
+    bury(site, *[site.noop.s()] * 3)
+    site.ours.delay_on_commit()
+    client.config_set("maxmemory", 1)
+
+    relay = start_relay(site)
+
+    wait_for(lambda: not in_redis(site), describe=relay.log)
+    assert (DeadLetter.objects.count(), OutboxMessage.objects.pending().count()) == (3, 1)
 
 
 def test_no_text_keeps_a_letter_out_of_the_table_or_from_its_replay(site):

@@ -43,6 +43,7 @@ class Command(OutboxCommand):
         logger.info("The relay has stopped.")
 
     def _relay_once(self, app: Celery, alias: str, verbosity: int) -> None:
+        Upkeep(app, alias).catch_up()
         with closing(courier_for(app)) as courier:
             progress = Relay(alias, courier).drain()
         pending = OutboxMessage.objects.using(alias).pending().count()
@@ -52,6 +53,5 @@ class Command(OutboxCommand):
         pruner = Pruner(app, alias)
         while pruner.step():
             pass
-        Upkeep(app, alias).catch_up()
         if verbosity:
             self.stdout.write(summary)
