@@ -80,6 +80,8 @@ def add_delivered_rows(count):
             f"FROM (SELECT * FROM {meta.db_table} LIMIT 1) AS one, generate_series(1, %s) AS n",
             [count],
         )
+        # Otherwise the server does this work of the insert's during the measurement.
+        cursor.execute(f"VACUUM ANALYZE {meta.db_table}")
         cursor.execute("CHECKPOINT")
 
 

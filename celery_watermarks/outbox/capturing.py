@@ -99,7 +99,10 @@ class _Channel:
 
 
 class _Recorder(Producer):  # type: ignore[misc]
-    connection = SimpleNamespace(_reraise_as_library_errors=nullcontext)
+    # What Celery, and Sentry's wrapper of `publish`, ask of a producer's connection.
+    connection = SimpleNamespace(
+        _reraise_as_library_errors=nullcontext, transport=SimpleNamespace(driver_type="outbox")
+    )
 
     def __init__(self, app: Celery, capture: Capture) -> None:
         super().__init__(None, auto_declare=False)

@@ -52,7 +52,9 @@ def how_often(model):
 
 
 rolled_back = place_orders(int(sys.argv[1]), float(sys.argv[2]))
-print("Every order is placed.")
+while models.Receipt.objects.count() < 0.9 * models.Order.objects.count():
+    time.sleep(0.2)
+print("Nearly done.")
 while not is_idle():
     time.sleep(0.2)
 statuses = queue_status(celery_app)

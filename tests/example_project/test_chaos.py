@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.waiting import wait_for
 
-long = [pytest.mark.long, pytest.mark.timeout(900)]
+long = [pytest.mark.long, pytest.mark.timeout(1_800)]
 
 
 @pytest.mark.parametrize(
@@ -24,8 +24,8 @@ def test_each_committed_order_gets_one_receipt(make_shop, server, database, comm
     shop = make_shop(database)
     starters = {
         "relay": lambda: shop.start_command("watermarks_relay"),
-        "prefork worker": lambda: shop.start_worker("--concurrency=2"),
-        "solo worker": lambda: shop.start_worker("--pool=solo"),
+        "prefork worker": lambda: shop.start_worker("--concurrency=2", "--loglevel=INFO"),
+        "solo worker": lambda: shop.start_worker("--pool=solo", "--loglevel=INFO"),
     }
     running = {name: start() for name, start in starters.items()}
     running["relay"].wait_for_log("Relaying the outbox")
@@ -33,9 +33,12 @@ def test_each_committed_order_gets_one_receipt(make_shop, server, database, comm
     customers = shop.start("-m", "tests.example_project.customers", str(orders), str(seconds))
 
     kills = Counter()
-    while not kills or "Every order is placed" not in customers.log():
-        assert customers.is_alive() or "Every order is placed" in customers.log(), customers.log()
+    while not kills or "Nearly done" not in customers.log():
+        assert customers.popen.poll() in (None, 0), customers.log()
         for victim in random.sample(["redis", *running], 4):
+            # To kill a process that is still starting would show nothing.
+            if victim != "redis":
+                running[victim].wait_for_log("Relaying" if victim == "relay" else "ready.")
             time.sleep(random.uniform(0.3, 2))
             kills[victim] += 1
             if victim == "redis":
