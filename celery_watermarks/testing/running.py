@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from celery import Celery, states
 from celery.app.trace import build_tracer
@@ -28,7 +28,7 @@ def run_task(app: Celery, stored: Outgoing) -> BaseException | None:
     try:
         request = Request(message, app=app, hostname=_HOSTNAME, **parts)
     except NotRegistered as error:
-        return error
+        return cast(Exception, error)
     args, kwargs, canvas = request._payload
     context = {**request.request_dict, "is_eager": False, **(canvas or {})}
     if app in apps.installed:
@@ -36,5 +36,4 @@ def run_task(app: Celery, stored: Outgoing) -> BaseException | None:
     trace = build_tracer(request.name, request.task, hostname=_HOSTNAME, app=app)
     with senders.sending_as(Admission.CONTINUATION):
         info = trace(request.id, args, kwargs, context).info
-    failure: BaseException | None = info.retval if info and info.state == states.FAILURE else None
-    return failure
+    return cast(BaseException, info.retval) if info and info.state == states.FAILURE else None

@@ -5,18 +5,14 @@
 -- Outcome: {'done', events}
 --include queue episode schedule remove
 
-local q, ids, bytes = open_queue(1), {}, 0
+local q = open_queue(1)
 for _, id in ipairs(ARGV) do
   if redis.call('ZSCORE', q.keys.scheduled, id) then
     unschedule(q, id, read_delivery(q, id))
-    ids[#ids + 1] = id
-    bytes = bytes + redis.call('HSTRLEN', q.keys.messages, id)
+    remove(q, { id }, redis.call('HSTRLEN', q.keys.messages, id))
+    count(q, 'acknowledged', 1)
   end
 end
-if ids[1] then
-  remove(q, ids, bytes)
-  count(q, 'acknowledged', #ids)
-  review_episode(q)
-  save(q)
-end
+review_episode(q)
+save(q)
 return { 'done', events }
