@@ -8,7 +8,7 @@ from typing import Any
 
 from celery._state import _get_active_apps
 
-from celery_watermarks import patches, results, senders
+from celery_watermarks import patches, results, senders, tidying
 from celery_watermarks.errors import NotStored
 from celery_watermarks.records import Admission, Claimed
 from celery_watermarks.transport import channel, transport
@@ -40,7 +40,8 @@ class Channel(channel.Channel):
             revoking.remember(self.link.store, exchange, message)
         try:
             super().basic_publish(message, exchange, routing_key, mandatory)
-        except NotStored:
+        except NotStored as refusal:
+            tidying.end_opentelemetry_span(task_fields_of(message), refusal)
             # Not in the patch of `send_task`: a process's first send is under way before that.
             if task_id := task_fields_of(message).get("id"):
                 _unsubscribe(task_id)

@@ -11,6 +11,7 @@ from typing import Any
 from celery import Celery
 from celery.backends.redis import RedisBackend
 
+from celery_watermarks import tidying
 from celery_watermarks.errors import NotStored
 
 logger = logging.getLogger("celery_watermarks")
@@ -77,6 +78,7 @@ def read_confirmations(app: Celery, subscriptions: int) -> None:
 
 
 def forget_groups(app: Celery, group_ids: Collection[str]) -> None:
+    tidying.delete_chord_counters(app._backend, group_ids)
     if group_ids and (backend := _redis_backend(app)):
         keys = [backend.get_key_for_group(id, suffix) for id in group_ids for suffix in ("", ".s")]
         backend.client.delete(*keys)

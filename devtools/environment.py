@@ -12,3 +12,5 @@ def forget_inherited_settings() -> None:
     for name in list(os.environ):
         if name.startswith(_PREFIXES):
             del os.environ[name]
+    # The tests start hundreds of processes, and each would compile the whole package again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

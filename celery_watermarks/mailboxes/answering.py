@@ -25,8 +25,8 @@ from celery_watermarks.mailboxes.envelope import Envelope
 from celery_watermarks.mailboxes.errors import InvalidPayload, RemoteError
 from celery_watermarks.mailboxes.mailbox import Mailbox
 from celery_watermarks.records import Admission
-from celery_watermarks.store.mailbox_dispatch import Caller, MailboxDispatch, Reply
-from celery_watermarks.store.mailbox_scripts import REPEAT_SECONDS, MailboxScripts
+from celery_watermarks.store.mailboxes.dispatch import Caller, MailboxDispatch, Reply
+from celery_watermarks.store.mailboxes.scripts import REPEAT_SECONDS, MailboxScripts
 
 logger = logging.getLogger("celery_watermarks")
 

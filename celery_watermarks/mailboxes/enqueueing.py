@@ -22,7 +22,7 @@ from celery_watermarks.mailboxes.envelope import Envelope
 from celery_watermarks.mailboxes.errors import InvalidPayload, RemoteError
 from celery_watermarks.mailboxes.routes import Route, Routes
 from celery_watermarks.records import Admission
-from celery_watermarks.store.mailbox_dispatch import MailboxDispatch, Reply
+from celery_watermarks.store.mailboxes.dispatch import MailboxDispatch, Reply
 from celery_watermarks.transport.sending import PUBLISH_ID, Batch, collecting
 
 Outcome = Literal["enqueued", "answered", "buried"]

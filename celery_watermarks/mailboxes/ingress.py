@@ -15,8 +15,8 @@ from celery_watermarks.mailboxes.enqueueing import Enqueuer
 from celery_watermarks.mailboxes.mailbox import Mailbox
 from celery_watermarks.mailboxes.routes import Route, Routes
 from celery_watermarks.mailboxes.source import Source
-from celery_watermarks.store.mailbox_dispatch import MailboxDispatch
-from celery_watermarks.store.mailbox_scripts import MailboxScripts
+from celery_watermarks.store.mailboxes.dispatch import MailboxDispatch
+from celery_watermarks.store.mailboxes.scripts import MailboxScripts
 
 if TYPE_CHECKING:
     from google.protobuf.descriptor import ServiceDescriptor

@@ -18,8 +18,8 @@ from celery_watermarks.mailboxes import naming, protobuf
 from celery_watermarks.mailboxes.envelope import Envelope
 from celery_watermarks.mailboxes.errors import UnknownCursor
 from celery_watermarks.records import Admission, Letter
-from celery_watermarks.store.mailbox_log import MailboxLog
-from celery_watermarks.store.mailbox_scripts import MailboxScripts
+from celery_watermarks.store.mailboxes.log import MailboxLog
+from celery_watermarks.store.mailboxes.scripts import MailboxScripts
 
 _CURSOR = re.compile(r"[1-9]\d{12}-[1-9]\d{12}", re.ASCII)
 

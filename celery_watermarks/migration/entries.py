@@ -8,8 +8,8 @@ from typing import Any
 from uuid import uuid4
 
 from celery_watermarks.records import Death, Outgoing
-from celery_watermarks.store.stock_handover import Arrival
-from celery_watermarks.store.stock_unacked import priority_of
+from celery_watermarks.store.stock.handover import Arrival
+from celery_watermarks.store.stock.unacked import priority_of
 from celery_watermarks.transport import envelope, publisher, sending
 
 _STOCKS_OWN = ("body_encoding", "delivery_tag")

@@ -17,9 +17,9 @@ from celery_watermarks.errors import ConfigurationError
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.migration.entries import arrival_of
 from celery_watermarks.migration.report import Report
-from celery_watermarks.store.stock import BATCH_ENTRIES, Stock, Survey
-from celery_watermarks.store.stock_handover import Adoption
-from celery_watermarks.store.stock_unacked import Unacked, UnackedMessages
+from celery_watermarks.store.stock.broker import BATCH_ENTRIES, Stock, Survey
+from celery_watermarks.store.stock.handover import Adoption
+from celery_watermarks.store.stock.unacked import Unacked, UnackedMessages
 from celery_watermarks.transport import naming
 
 _SURVEY_SECONDS = 2.0

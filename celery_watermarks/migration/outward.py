@@ -14,8 +14,9 @@ from celery_watermarks.migration.entries import entry_of
 from celery_watermarks.migration.inward import Inward
 from celery_watermarks.migration.report import Report
 from celery_watermarks.records import QueueStatus
-from celery_watermarks.store import leasing, stock_handover
-from celery_watermarks.store.stock import Stock
+from celery_watermarks.store import leasing
+from celery_watermarks.store.stock import handover
+from celery_watermarks.store.stock.broker import Stock
 from celery_watermarks.transport.message import undecodable
 
 _AT_ONCE = 100
@@ -134,6 +135,6 @@ class Outward:
                 except ValueError:
                     unreadable.add(message.id)
             self._stock.push(queue, list(entries.values()))
-            stock_handover.unschedule(self._store, queue, list(entries))
+            handover.unschedule(self._store, queue, list(entries))
             self._report.add(queue, len(entries))
             most -= len(page)

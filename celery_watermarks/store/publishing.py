@@ -52,7 +52,9 @@ def _by_queue(messages: Sequence[Outgoing]) -> dict[str, list[Outgoing]]:
 
 def _parts(messages: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
     """The first part has a message of each queue that can refuse, so that it judges them all."""
-    if len(messages) <= PART_MESSAGES and sum(len(m.envelope) for m in messages) <= PART_BYTES:
+    # A scheduled message takes twice as long to store.
+    most = PART_MESSAGES // 2 if any(message.due_ms for message in messages) else PART_MESSAGES
+    if len(messages) <= most and sum(len(m.envelope) for m in messages) <= PART_BYTES:
         yield list(messages)
         return
     leaders: dict[str, Outgoing] = {}
@@ -63,7 +65,7 @@ def _parts(messages: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
     for message in messages:
         if leaders.get(message.queue) is message:
             continue
-        if len(part) >= PART_MESSAGES or size >= PART_BYTES:
+        if len(part) >= most or size >= PART_BYTES:
             yield part
             part, size = [], 0
         part.append(message)

@@ -119,6 +119,8 @@ def _settling_last(request: Any, fate: _Fate, *, expected: bool = False) -> Iter
 def _archive(request: Any, death: Death) -> None:
     if not (archive := archives.of(request.app)):
         return
+    # An early ack may still be on its way, and must not make a second letter.
+    request.message.may_be_buried = False
     message, route = request.message, request.message.delivery_info or {}
     exchange, routing_key = route.get("exchange") or "", route.get("routing_key") or ""
     body = message.body.encode() if isinstance(message.body, str) else bytes(message.body)

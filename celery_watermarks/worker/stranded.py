@@ -8,7 +8,7 @@ from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.errors import StoreUnavailable
-from celery_watermarks.store.stock_stranded import stranded
+from celery_watermarks.store.stock.stranded import stranded
 
 logger = logging.getLogger("celery_watermarks")
 

@@ -7,7 +7,7 @@ import pytest
 from celery_watermarks import ConfigurationError, MessageTooLarge, apps
 from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.mailboxes import InvalidPayload, Mailbox, UnknownCursor
-from celery_watermarks.store import mailbox_log
+from celery_watermarks.store.mailboxes import log as mailbox_log
 from devtools.proxy import Proxy
 from devtools.servers import HOST
 from tests.support.waiting import PATIENCE, wait_for

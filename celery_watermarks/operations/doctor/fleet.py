@@ -11,7 +11,7 @@ from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.operations.doctor.findings import Finding, some_of
 from celery_watermarks.operations.queues import queues_in_settings, unattended
 from celery_watermarks.records import QueueStatus
-from celery_watermarks.store.stock_stranded import stranded
+from celery_watermarks.store.stock.stranded import stranded
 
 
 def check_acks(app: Celery) -> Iterator[Finding]:

@@ -1,0 +1,1 @@
+"""Mailboxes, as Redis holds them."""

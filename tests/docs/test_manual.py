@@ -1,0 +1,68 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from devtools import REPOSITORY
+from devtools.processes import end, spawn
+from devtools.servers import HOST
+from tests.support.waiting import PATIENCE, wait_for
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def samples(page):
+    """A block marked `py` is a fragment, and one marked `python` continues the page's program."""
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def write_program(page, path, server):
+    path.write_text("\n".join(samples(page)).replace("localhost:6379", f"{HOST}:{server.port}"))
+
+
+def python(*arguments, cwd):
+    command = [sys.executable, *arguments]
+    ran = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=PATIENCE)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stderr + ran.stdout
+
+
+@pytest.mark.parametrize("page", filter(samples, PAGES), ids=lambda page: page.name)
+def test_the_samples_run(page, server, tmp_path):
+    write_program(page, tmp_path / "sample.py", server)
+    has_tests = "\ndef test_" in "\n".join(samples(page))
+
+    python(*(["-m", "pytest"] if has_tests else []), "sample.py", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_fragments_are_python(page):
+    for fragment in re.findall(r"^```py\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+        assert compile(fragment, page.name, "exec", flags=0x2000)  # allows a top-level await
+
+
+def test_the_quickstart_goes_as_it_says(server, tmp_path):
+    page = REPOSITORY / "docs" / "quickstart.md"
+    write_program(page, tmp_path / "shop.py", server)
+    celery = ["-m", "celery", "-A", "shop"]
+
+    assert f"$ python shop.py\n{python('shop.py', cwd=tmp_path)}```" in page.read_text()
+    assert "saturated" in python(*celery, "watermarks", "status", cwd=tmp_path)
+    with (tmp_path / "log").open("wb") as log:
+        worker = spawn([sys.executable, *celery, "worker", "-c2"], cwd=tmp_path, stderr=log)
+    try:
+        wait_for(lambda: (tmp_path / "log").read_text().count("receipt for order") == 100)
+    finally:
+        end(worker)
+
+
+def test_the_site_builds_strictly(tmp_path):
+    python("-m", "mkdocs", "build", "--site-dir", str(tmp_path), cwd=REPOSITORY)
+
+
+def test_each_guarantee_names_a_test_that_exists():
+    named = re.findall(r"`(\w+/test_\w+\.py)`", (REPOSITORY / "docs/guarantees.md").read_text())
+
+    assert named
+    assert [path for path in named if not (REPOSITORY / "tests" / path).exists()] == []

@@ -1,0 +1,72 @@
+"""What the package does to a process that merely has it installed."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.waiting import PATIENCE
+
+OURS = "sorted(name for name in sys.modules if name.startswith('celery_watermarks'))"
+
+
+def run(program):
+    command = [sys.executable, "-c", program]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+
+
+def output_of(program):
+    ran = run(program)
+    return ran.stdout.strip() or ran.stderr
+
+
+def test_another_project_loads_only_the_scheme():
+    program = f"""
+import sys, celery
+app = celery.Celery(broker="memory://")
+app.send_task("anything")
+print({OURS}, hasattr(celery.Celery.send_task, "__wrapped__"))
+"""
+
+    assert output_of(program) == "['celery_watermarks', 'celery_watermarks.scheme'] False"
+
+
+def test_the_celery_command_loads_no_more_than_our_group():
+    loaded = output_of(f"import sys, celery.bin.celery; print({OURS})")
+
+    assert "celery_watermarks.cli" in loaded
+    assert not any(heavy in loaded for heavy in ("patches", "store", "transport"))
+
+
+def test_the_core_needs_neither_extra():
+    program = """
+import sys
+sys.modules.update({"django": None, "google.protobuf": None})
+from celery_watermarks import *
+import celery_watermarks.broker, celery_watermarks.metrics
+print("imported")
+"""
+
+    assert output_of(program) == "imported"
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("del celery.canvas._chord.run", "_chord.run"),
+        ("celery.Celery.send_task = lambda self, name: None", "Celery.send_task"),
+        ("del celery.worker.request.Request._announce_revoked", "Request._announce_revoked"),
+    ],
+)
+def test_a_celery_that_has_moved_something_fails_at_start(change, named, broker_url):
+    program = f"""
+import celery.canvas, celery.worker.request
+{change}
+from celery.bin.celery import celery
+celery(["--broker", {broker_url!r}, "worker", "-Psolo", "--without-mingle"])
+"""
+
+    ran = run(program)
+
+    assert ran.returncode != 0
+    assert f"{named} has changed. Upgrade celery-watermarks" in ran.stdout + ran.stderr

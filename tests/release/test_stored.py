@@ -1,0 +1,83 @@
+"""What each release stored still opens, and drains."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from devtools import REPOSITORY
+from devtools.processes import end, spawn
+from devtools.servers import HOST
+from tests.release.storing import STORED
+from tests.support.waiting import wait_for
+
+CELERY = ["-m", "celery", "-A", "tests.release.site"]
+OPENING = """
+import json
+from tests.release.site import app, mailbox, note
+from django.core.management import call_command
+call_command("migrate", verbosity=0)
+[mail] = mailbox.pull()
+app.send_task("note", ["by topic"], exchange="topics", routing_key="a.b")
+print(json.dumps([
+    mail.payload,
+    mailbox.send("again", idempotency_key="hook") == mail.cursor,
+    note.apply_async(["keyed again"], idempotency_key="key").duplicate,
+]))
+"""
+EXPECTED = {
+    *("control", "ready", "low priority", "pickled", "keyed", "chain", "chain goes on", "due"),
+    *("leased", "redelivered", "paused", "by topic", "archived letter", "letter in Redis"),
+    *("delivered row", "pending row", "paced row"),
+}
+
+
+@pytest.mark.parametrize("release", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
+def test_it_opens_and_drains(release, server, tmp_path):
+    server.kill()
+    shutil.copy(release / "dump.rdb", server.directory)
+    server.start()
+    database, notes = tmp_path / "database", tmp_path / "database.notes"
+    with closing(sqlite3.connect(database)) as opened:
+        opened.executescript((release / "database.sql").read_text())
+    notes.touch()
+    where = {"STORED_URL": f"watermarks://{HOST}:{server.port}/0", "STORED_DATABASE": str(database)}
+    setting = {"cwd": REPOSITORY, "env": {**os.environ, **where, "C_FORCE_ROOT": "1"}}
+
+    def python(*arguments):
+        return json.loads(subprocess.check_output([sys.executable, *arguments], **setting))
+
+    def watermarks(*arguments):
+        return python(*CELERY, "watermarks", *arguments, "--json")
+
+    def queues():
+        return {queue["name"]: queue for queue in watermarks("status")["queues"]}
+
+    assert python("-c", OPENING) == [{"order": 1}, True, True]
+    before = queues()
+    assert [before["celery"][name] for name in ("soft", "hard", "leased", "dead")] == [
+        50,
+        100,
+        1,
+        2,
+    ]
+    assert (before["paused"]["paused"], before["full"]["hard"]) == (True, 0)
+
+    assert watermarks("dead", "replay", "--all", "--yes")["replayed"] == 2
+    watermarks("resume", "paused")
+    watermarks("set", "full", "--hard", "5")
+    command = [sys.executable, *CELERY, "worker", "-Psolo", "-Qcelery,paused,full,bound"]
+    worker = spawn([*command, "--without-mingle"], **setting)
+    try:
+        wait_for(lambda: set(notes.read_text().splitlines()) >= EXPECTED, describe=notes.read_text)
+        wait_for(lambda: queues()["celery"]["depth"] == 1)
+    finally:
+        end(worker)
+
+    assert sorted(notes.read_text().splitlines()) == sorted(EXPECTED)
+    assert [task["args"] for task in watermarks("scheduled")] == ["['far off']"]
