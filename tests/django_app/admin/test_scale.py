@@ -78,7 +78,9 @@ def rows_read(node):
     return max([own, *map(rows_read, node.get("Plans", ()))])
 
 
-@pytest.mark.parametrize("size", [40_000, pytest.param(500_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "size", [40_000, pytest.param(500_000, marks=[pytest.mark.long, pytest.mark.timeout(900)])]
+)
 def test_a_page_makes_the_same_queries_and_scans_nothing(site, operator, alias, size, monkeypatch):
     connection = connections[alias]
     if connection.vendor == "mysql":

@@ -20,7 +20,7 @@ logger = logging.getLogger("celery_watermarks")
 
 
 class Command(OutboxCommand):
-    help = "Publish committed outbox rows, tend the dead letters and prune, until SIGTERM or Ctrl-C."
+    help = "Publish committed outbox rows, tend dead letters and prune, until SIGTERM or Ctrl-C."
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
