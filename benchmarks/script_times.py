@@ -11,6 +11,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 from celery_watermarks.limits import Limits, parse_patterns
@@ -28,10 +29,11 @@ LIMIT_MS = 50
 ENVELOPE = bytes(400)
 QUEUE = "big"
 _SENT_AT_ONCE = 20_000
+_ROW = "{:<20} {:<16} {:>6} {:>10} {:>11}"
 _CPU = re.compile(rb"used_cpu_(?:sys|user)_main_thread:([\d.]+)")
 
-# The milliseconds of each call of each script in the present scene: by SLOWLOG, and of CPU.
-times: dict[str, list[tuple[float, float]]] = defaultdict(list)
+# The milliseconds of each call of each script in the present scene.
+times: dict[str, list[float]] = defaultdict(list)
 
 
 class TimedNode(Node):
@@ -39,14 +41,16 @@ class TimedNode(Node):
         return [self._time(call) for call in calls]
 
     def _time(self, call: Call) -> Any:
+        if call.script:
+            # Otherwise a script's first run would come after the commands that measure it.
+            super().exchange([command("SCRIPT", "LOAD", call.script.source)])
         cpu, reset = command("INFO", "cpu"), command("SLOWLOG", "RESET")
         _, before = super().exchange([reset, cpu])
-        (reply,) = super().exchange([call])
-        after, log = super().exchange([cpu, command("SLOWLOG", "GET", -1)])
+        reply, after, log = super().exchange([call, cpu, command("SLOWLOG", "GET", -1)])
         if call.script:
             spent = sum(map(float, _CPU.findall(after))) - sum(map(float, _CPU.findall(before)))
             microseconds = max((entry[2] for entry in log), default=0)
-            times[call.script.name].append((microseconds / 1000, spent * 1000))
+            times[call.script.name].append(min(microseconds / 1000, spent * 1000))
         return reply
 
 
@@ -96,11 +100,18 @@ def work(store: Store) -> None:
     store.queues.describe([QUEUE], lambda _: Limits())
 
 
+def make_all_due(store: Store, due_ms: int) -> None:
+    """Moving their instant to the past saves waiting for one that the sends are sure to beat."""
+    scheduled, meta = store.keys.of_queue(QUEUE, ("scheduled", "meta"))
+    scale = (time.time() - 1) * 1000 / due_ms
+    store.session.server.run(command("ZUNIONSTORE", scheduled, 1, scheduled, "WEIGHTS", scale))
+    store.session.server.run(command("HSET", meta, "due_at", 0))
+
+
 def report(scene: str) -> float:
     for name, calls in sorted(times.items()):
-        slowlog, cpu = max(calls, key=min)
-        print(f"{scene:<20} {name:<16} {len(calls):>6} {slowlog:>11.1f} {cpu:>7.1f}", flush=True)
-    worst = max(min(call) for calls in times.values() for call in calls)
+        print(_ROW.format(scene, name, len(calls), f"{median(calls):.1f}", f"{max(calls):.1f}"))
+    worst = max(map(max, times.values()))
     times.clear()
     return worst
 
@@ -109,7 +120,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=1_000_000)
     number = parser.parse_args().messages
-    print(f"{'scene':<20} {'script':<16} {'calls':>6} {'SLOWLOG ms':>11} {'CPU ms':>7}")
+    print(_ROW.format("scene", "script", "calls", "median ms", "longest ms"))
     with RedisServer("--slowlog-log-slower-than", "100") as server:
         store, worst = open_store(server.port, hard=2 * number), []
         send(store, "r", number)
@@ -120,19 +131,14 @@ def main() -> int:
         worst.append(report("purged"))
 
         store = open_store(server.port, hard=2 * number, count_scheduled=False)
-        began = time.time()
-        send(store, "e", number, int(began * 1000) + 86_400_000)
-        sending_seconds = time.time() - began
-        store.queues.purge(QUEUE)
-        worst.append(report("scheduled, purged"))
-        due = time.time() + 2 * sending_seconds
-        send(store, "s", number, int(due * 1000))
-        if time.time() >= due:
-            sys.exit("The machine slowed down, and some were due before they were sent. Run again.")
-        time.sleep(due - time.time())
-        times.clear()
+        tomorrow = int(time.time() + 86_400) * 1000
+        send(store, "s", number, tomorrow)
+        worst.append(report("scheduled"))
+        make_all_due(store, tomorrow)
         work(store)
         worst.append(report("due at one instant"))
+        store.queues.purge(QUEUE)
+        worst.append(report("due, purged"))
     print(f"The longest call took {max(worst):.1f} ms. The limit is {LIMIT_MS}.")
     return int(max(worst) >= LIMIT_MS)
 

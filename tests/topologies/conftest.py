@@ -11,7 +11,19 @@ from tests.support.waiting import PATIENCE, wait_for
 
 
 @pytest.fixture
-def works(make_project, ledger):
+def stop_listening():
+    """A result unsubscribes when it is collected, and would retry for long if its Redis is gone."""
+
+    def stop(project):
+        consumer = project.app.backend.result_consumer
+        consumer.stop()
+        consumer._pubsub = None
+
+    return stop
+
+
+@pytest.fixture
+def works(make_project, ledger, stop_listening):
     """Puts a broker through a day's work, with a real worker. Returns the project."""
 
     def exercise(url, *, pool="solo", mingle=False, **settings):
@@ -34,6 +46,7 @@ def works(make_project, ledger):
         ]
         assert worker.stop() == 0
         assert "lease" not in worker.log().partition("ready.")[2]
+        stop_listening(project)
         return project, worker
 
     return exercise

@@ -53,7 +53,7 @@ def _begin_failover(group):
             raise
 
 
-def test_senders_and_results_wait_through_a_failover(make_project):
+def test_senders_and_results_wait_through_a_failover(make_project, stop_listening):
     with SentinelGroup() as group:
         url = group.url()
         project = make_project(broker_url=url, result_backend=url, options=OPTIONS)
@@ -68,6 +68,7 @@ def test_senders_and_results_wait_through_a_failover(make_project):
 
         assert load.errors == []
         assert project.add.delay(2, 3).get(PATIENCE) == 5
+        stop_listening(project)
 
 
 def test_sends_go_on_while_every_sentinel_is_down(make_project):
@@ -102,13 +103,14 @@ def test_an_old_master_that_still_takes_writes_is_left(make_project):
 
 
 @pytest.mark.parametrize("scheme", ["watermarks+sentinel://", "sentinel://", ""])
-def test_any_sentinel_in_the_list_will_do(make_project, steady_group, scheme):
+def test_any_sentinel_in_the_list_will_do(make_project, stop_listening, steady_group, scheme):
     places = f"{HOST}:{free_port()};{scheme}{HOST}:{steady_group.sentinels[0].port}"
     url = f"watermarks+sentinel://{places}/2?master_name={MASTER_NAME}"
     project = make_project(broker_url=url, result_backend=url)
     project.app.control.purge()
 
     project.add.delay(1, 2)
+    stop_listening(project)
 
     assert project.status().depth == 1
     assert "db2:" in steady_group.ask(steady_group.master(), "INFO", "keyspace")
