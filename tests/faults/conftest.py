@@ -1,7 +1,7 @@
 import pytest
 
-from devtools.servers import HOST, RedisServer
 from devtools.proxy import Proxy
+from devtools.servers import HOST, RedisServer
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from celery import group
 from kombu.exceptions import OperationalError
 
 from celery_watermarks.store.scripts import script
+from devtools.proxy import FAULTS
 from tests.support.load import Load
 from tests.support.project import POOLS
-from devtools.proxy import FAULTS
 from tests.support.waiting import PATIENCE, wait_for
 
 SOME_FAULTS_BY_DEFAULT = [
