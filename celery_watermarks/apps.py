@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 from celery import Celery
+from celery.local import Proxy
 from kombu.common import Broadcast
 from kombu.transport.base import to_rabbitmq_queue_arguments
 
@@ -19,6 +20,11 @@ from celery_watermarks.transport.link import Link
 from celery_watermarks.transport.topology import declared_limits
 
 installed: WeakSet[Celery] = WeakSet()
+
+
+def behind(app: Celery) -> Celery:
+    """`current_app` is a proxy, and so is the app of a signature that only names its task."""
+    return app._get_current_object() if type(app) is Proxy else app
 
 
 def uses_watermarks(app: Celery) -> bool:

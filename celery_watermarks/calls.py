@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals
 
-from celery_watermarks import apps, canvas, senders, values
+from celery_watermarks import apps, canvas, producers, senders, values
 from celery_watermarks.errors import ConfigurationError, DuplicateSend
 from celery_watermarks.outbox import capturing, once, spilling, storage
 from celery_watermarks.records import Admission
 from celery_watermarks.transport import sending
 
-_per_thread = threading.local()
+_KEY_IN_WORKFLOW = (
+    "idempotency_key cannot be used in a chain, group or chord, which would wait for ever for a "
+    "task that was not sent. Put the key on a task that sends the workflow."
+)
 
 
 def send(app: Celery, send_task: partial[Any], options: dict[str, Any]) -> Any:
     """`send_task` is Celery's own, with the app and its positional arguments bound."""
+    watch_for_protocol_1(app)
     task = options.get("task_type") or _task_named(app, send_task, options)
     wanted, using = take_outbox_options(options)
     using = using or getattr(task, "using", None)
@@ -32,9 +35,13 @@ def send(app: Celery, send_task: partial[Any], options: dict[str, Any]) -> Any:
         with capturing.captured(app, using) as capture:
             return capture.send(app, send_task, options)
     policy = options.get("on_saturated", getattr(task, "on_saturated", None))
-    if policy == "wait" and _would_use_the_pool(app, options):
-        # A waiter that held one of the pool's few producers would keep other senders out.
-        options["connection"] = _own_connection(app)
+    if not senders.current().admission.exempt:
+        _check_base(task)
+        _check_later_steps(options)
+    else:
+        # Celery 5.7 repeats a callback's publish with a fresh copy of its properties.
+        options.setdefault(sending.PUBLISH_ID, sending.new_publish_id())
+    send_task = partial(_send_and_note, app, send_task, policy == "wait")
     try:
         if policy == "spill":
             return _send_or_spill(app, partial(send_task, **options), using)
@@ -94,6 +101,16 @@ def _send_or_spill(app: Celery, send_task: partial[Any], using: str | None) -> A
     return result
 
 
+def _check_base(task: Any) -> None:
+    """Celery takes any option for a task, and a plain one would ignore these in silence."""
+    if not hasattr(task, "postpone_max_age"):
+        for option in ("control", "once", "postpone"):
+            if getattr(task, option, None) is True:
+                raise ConfigurationError(
+                    f"Task {task.name!r} has {option}=True, which needs base=WatermarkTask."
+                )
+
+
 def _check_key(options: dict[str, Any]) -> None:
     others_depend_on_it = any(options.get(name) for name in ("chain", "chord", "group_id"))
     continues_itself = options.get("retries") or options.get("replaced_task_nesting")
@@ -102,40 +119,33 @@ def _check_key(options: dict[str, Any]) -> None:
     ):
         del options["idempotency_key"]
     elif others_depend_on_it:
-        raise ConfigurationError(
-            "idempotency_key cannot be used in a chain, group or chord, which would wait for ever "
-            "for a task that was not sent. Put the key on a task that sends the workflow."
-        )
+        raise ConfigurationError(_KEY_IN_WORKFLOW)
 
 
-def _would_use_the_pool(app: Celery, options: dict[str, Any]) -> bool:
-    given = any(options.get(name) for name in ("producer", "publisher", "connection"))
-    return not given and apps.uses_watermarks(app)
+def _check_later_steps(options: dict[str, Any]) -> None:
+    for step in (*(options.get("chain") or ()), options.get("chord")):
+        if isinstance(step, Mapping) and step.get("options", {}).get("idempotency_key") is not None:
+            raise ConfigurationError(_KEY_IN_WORKFLOW)
 
 
-def _own_connection(app: Celery) -> Any:
-    """It costs no socket, since those belong to the process."""
-    pool, connection = getattr(_per_thread, "made_for", (None, None))
-    if pool is not app.pool:
-        connection = app.connection_for_write()
-        _per_thread.made_for = (app.pool, connection)
-    return connection
-
-
-def before_publish(body: Any, headers: Any, properties: dict[str, Any], **_: Any) -> None:
-    """Receives `before_task_publish`, for whichever broker."""
-    # Celery 5.7 repeats a callback's publish with a fresh copy of these properties.
-    properties.setdefault(sending.PUBLISH_ID, sending.new_publish_id())
-    if "task" not in headers and isinstance(body, dict):
-        fields = {name: body.get(name) for name in ("task", "id", "eta")}
-        properties[sending.PROTOCOL_1_FIELDS] = fields
-
-
-def after_publish(**_: Any) -> None:
-    """Receives `after_task_publish`."""
-    if capturing.open_capture.get():
-        return
+def _send_and_note(
+    app: Celery, send_task: Callable[..., Any], may_wait: bool, /, **options: Any
+) -> Any:
+    result = producers.send_with_spare(app, send_task, options, may_wait=may_wait)
     if batch := sending.open_batch.get():
         batch.when_committed(senders.note_send)
     else:
         senders.note_send()
+    return result
+
+
+def watch_for_protocol_1(app: Celery) -> None:
+    """Any receiver slows every send, so this one is connected only for an app that needs it."""
+    if getattr(app.amqp.create_task_message, "__name__", "") == "as_task_v1":
+        signals.before_task_publish.connect(_show_protocol_1_fields)
+
+
+def _show_protocol_1_fields(body: Any, headers: Any, properties: dict[str, Any], **_: Any) -> None:
+    if "task" not in headers and isinstance(body, dict):
+        fields = {name: body.get(name) for name in ("task", "id", "eta")}
+        properties[sending.PROTOCOL_1_FIELDS] = fields

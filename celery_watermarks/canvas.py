@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from celery import Celery
 from celery.utils.functional import _regen
@@ -27,6 +28,22 @@ def is_still_generating(tasks: object) -> bool:
     return isinstance(tasks, _regen) and not tasks._regen__done
 
 
+def generate_apart(tasks: Any) -> None:
+    """What a group's generator sends by itself is no member, and must not share its fate."""
+    if is_still_generating(tasks):
+        tasks._regen__it = _apart(iter(tasks._regen__it))
+
+
+def _apart(signatures: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        with collecting(None):
+            try:
+                signature = next(signatures)
+            except StopIteration:
+                return
+        yield signature
+
+
 @contextmanager
 def whole(app: Celery, *, group_id: str | None = None, streams: bool = False) -> Iterator[None]:
     """Groups nest, and the outermost one decides for all."""
@@ -41,7 +58,7 @@ def whole(app: Celery, *, group_id: str | None = None, streams: bool = False) ->
     elif not apps.uses_watermarks(app):
         with senders.sending_as(senders.current().admission, all_or_none=True):
             yield
-    elif app in apps.installed:
+    elif apps.behind(app) in apps.installed:
         batch = SpillingBatch(Admission.GROUP, streams=streams, holds_group=True)
         batch.group_ids.update([group_id] if group_id else [])
         with leaving_nothing_behind(app, batch):

@@ -104,7 +104,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def estimate(app: Celery, queue: str) -> Reading:
-    of_app = _gauges.setdefault(app, {})
+    of_app = _gauges.setdefault(apps.behind(app), {})
     if not (gauge := of_app.get(queue)):
         check_queue_name(queue)
         signals.before_task_publish.connect(_before_publish)
@@ -127,7 +127,7 @@ def pressure(app: Celery, queue: str) -> State:
 
 
 def count_send(app: Celery, queue: str) -> None:
-    if gauge := _gauges.get(app, {}).get(queue):
+    if gauge := _gauges.get(apps.behind(app), {}).get(queue):
         gauge.sent += 1
 
 

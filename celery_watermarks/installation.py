@@ -25,6 +25,7 @@ def install(app: Celery) -> None:
     """
     if not isinstance(app, Celery):
         values.refuse("install's argument", app, "a Celery app")
+    app = apps.behind(app)
     patches.apply()
     apps.installed.add(app)
     app.on_after_configure.connect(_add_defaults, weak=False)

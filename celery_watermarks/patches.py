@@ -13,7 +13,7 @@ from typing import Any
 
 import celery
 import kombu
-from celery import signals
+from celery import _state, signals
 from celery.backends.redis import RedisBackend
 from celery.canvas import _chain, _chord, group
 from celery.result import AsyncResult, ResultSet
@@ -51,8 +51,6 @@ def apply() -> None:
     AsyncResult.duplicate = False
 
     for signal, receiver in (
-        (signals.before_task_publish, calls.before_publish),
-        (signals.after_task_publish, calls.after_publish),
         (signals.worker_init, _apply_to_worker),
         (signals.task_failure, deaths.note_announcement),
         (signals.worker_init, startup.on_worker_init),
@@ -61,6 +59,10 @@ def apply() -> None:
         (signals.beat_init, beat.on_beat_init),
     ):
         signal.connect(receiver, weak=False)
+    # With the URL alone, an app's first send is already under way.
+    for app in list(_state._get_active_apps()):
+        if "amqp" in vars(app):
+            calls.watch_for_protocol_1(app)
 
 
 @cache
@@ -143,6 +145,7 @@ def _send_workflow(original: Method, workflow: Any, /, *args: Any, **options: An
 
 def _send_group(original: Method, signature: Any, /, *args: Any, **options: Any) -> Any:
     app = signature.app
+    canvas.generate_apart(signature.tasks)
     with interruptions.waiting_for_redis(app), canvas.whole(app, group_id=options.get("task_id")):
         return original(signature, *args, **options)
 
@@ -151,6 +154,7 @@ def _send_chord(
     original: Method, chord: Any, /, header: Any, body: Any, *args: Any, **options: Any
 ) -> Any:
     app = options.get("app") or chord._get_app(body)
+    canvas.generate_apart(header.tasks)
     streams = canvas.is_still_generating(header.tasks)
     with interruptions.waiting_for_redis(app), canvas.whole(app, streams=streams):
         return original(chord, header, body, *args, **options)

@@ -80,6 +80,14 @@ def test_a_bad_task_option_fails_at_start(option):
         app.finalize()
 
 
+@pytest.mark.parametrize("option", ["control", "once", "postpone"])
+def test_an_option_that_a_plain_task_would_ignore_is_refused(option):
+    task = new_app(broker=URL).task(name="plain", shared=False, **{option: True})(nothing)
+
+    with pytest.raises(ConfigurationError, match=f"{option}=True, which needs base=WatermarkTask"):
+        task.delay()
+
+
 @pytest.mark.parametrize(
     ("settings", "says"),
     [

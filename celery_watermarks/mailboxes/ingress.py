@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any
 
-from celery import Celery, Task, bootsteps
+from celery import Celery, Task, bootsteps, signals
 
 from celery_watermarks import apps, values
 from celery_watermarks.errors import ConfigurationError
@@ -90,7 +90,7 @@ class Ingress:
 
 def ingresses_of(app: Celery) -> dict[str, Ingress]:
     """By the names of their sources."""
-    ingresses: dict[str, Ingress] = vars(app).setdefault("_watermarks_ingresses", {})
+    ingresses: dict[str, Ingress] = vars(apps.behind(app)).setdefault("_watermarks_ingresses", {})
     return ingresses
 
 
@@ -105,10 +105,18 @@ class Dispatchers(bootsteps.StartStopStep):  # type: ignore[misc]
         self._threads: list[threading.Thread] = []
 
     def start(self, worker: Any) -> None:
+        if any(ingress.in_workers for ingress in ingresses_of(worker.app).values()):
+            # Another broker is a mistake to hear of now, not from a thread that has died.
+            apps.link_of(worker.app)
+        # By then every step has forked its processes, which must not copy a thread's locks.
+        self._worker = worker
+        signals.worker_ready.connect(self._start_threads)
+
+    def _start_threads(self, sender: Any, **_: Any) -> None:
+        if (worker := self._worker) is not sender.controller:
+            return
         for name, ingress in ingresses_of(worker.app).items():
             if ingress.in_workers:
-                # Another broker is a mistake to hear of now, not from a thread that has died.
-                apps.link_of(worker.app)
                 thread = threading.Thread(
                     target=ingress.run, args=(self._stop,), name=f"ingress {name}", daemon=True
                 )

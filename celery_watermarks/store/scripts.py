@@ -18,6 +18,8 @@ from celery_watermarks.store.keys import QUEUE_PARTS
 # At `maxmemory` Redis refuses a script unless it is flagged. Only new work may be refused there.
 Flags = Literal["allow-oom", "no-writes", ""]
 
+# Not on first use: it imports modules, and a fork in the middle of that leaves them half made.
+_LUA = files("celery_watermarks.store") / "lua"
 _INCLUDE = re.compile(r"^ *--include (.+)$", re.MULTILINE)
 
 
@@ -38,7 +40,7 @@ def _expand(path: str, included: set[str]) -> str:
                 sources.append(_expand(f"include/{name}", included))
         return "\n".join(sources)
 
-    source = files("celery_watermarks.store").joinpath(f"lua/{path}.lua").read_text("utf-8")
+    source = (_LUA / f"{path}.lua").read_text("utf-8")
     return _INCLUDE.sub(include, source)
 
 

@@ -31,7 +31,7 @@ def run_task(app: Celery, stored: Outgoing) -> BaseException | None:
         return cast(Exception, error)
     args, kwargs, canvas = request._payload
     context = {**request.request_dict, "is_eager": False, **(canvas or {})}
-    if app in apps.installed:
+    if apps.behind(app) in apps.installed:
         mark_bodies(app)
     trace = build_tracer(request.name, request.task, hostname=_HOSTNAME, app=app)
     with senders.sending_as(Admission.CONTINUATION):

@@ -22,7 +22,8 @@ _SHORTEST_DELAY = 1.0
 def postpone_if_allowed(task: Task, refusal: QueueSaturated) -> None:
     """Raises `Ignore` if the task will run again."""
     request = task.request
-    if getattr(task, "postpone", False) is not True or not refusal.can_fit:
+    postpones = getattr(task, "postpone", False) is True and hasattr(task, "postpone_max_age")
+    if not postpones or not refusal.can_fit:
         return
     if request.called_directly or request.is_eager:
         return

@@ -66,3 +66,17 @@ def test_a_revocation_outlives_every_worker(make_project, ledger):
     assert (listed["task"], listed["task_id"], listed["args"]) == ("note", kept.id, "['kept']")
     assert datetime.fromisoformat(listed["due_at"]).timestamp() > time.time() + 9 * 10**6
     assert ledger.count("done") == project.status().dead == 0
+
+
+def test_a_revocation_reaches_a_step_that_is_sent_later(make_project, ledger):
+    project = make_project()
+    project.noop.apply_async(queue="other")
+    project.app.connection().default_channel.queue_purge("other")
+    last = (project.note.si("first") | project.note.si("last").set(queue="other")).delay()
+
+    last.revoke()
+    project.worker("-Q", "celery,other")
+
+    with pytest.raises(TaskRevokedError):
+        last.get(PATIENCE)
+    assert ledger.names("done") == ["first"]

@@ -1,8 +1,8 @@
 import pytest
-from celery import chord, group
+from celery import chord, current_app, group, signature
 from kombu.exceptions import EncodeError
 
-from celery_watermarks import QueueSaturated
+from celery_watermarks import QueueSaturated, install, pressure
 from tests.support.waiting import PATIENCE
 
 SHAPES = {
@@ -115,3 +115,29 @@ def test_a_generator_header_is_judged_at_its_first_message_then_streams(make_pro
     assert project.status().depth == 30
     project.worker()
     assert result.get(PATIENCE) == 435
+
+
+def test_a_group_of_tasks_that_are_only_named_is_whole_too(make_project):
+    project = make_project({"*": {"hard": 5}}, install=False)
+    install(current_app)
+
+    with pytest.raises(QueueSaturated):
+        group([signature("elsewhere")] * 11).delay()
+
+    assert (project.status().depth, pressure(current_app, "celery")) == (0, "ok")
+
+
+@pytest.mark.parametrize("kind", [group, lambda header: chord(header, signature("total"))])
+def test_what_a_generator_sends_by_itself_is_no_member(make_project, kind):
+    project = make_project({"celery": {"hard": 0}})
+    sent = []
+
+    def members():
+        for _ in range(5):
+            sent.append(project.noop.apply_async(queue="audit"))
+            yield project.noop.s()
+
+    with pytest.raises(QueueSaturated):
+        kind(members()).delay()
+
+    assert project.status("audit").depth == len(sent) > 0

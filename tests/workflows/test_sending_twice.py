@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from celery import group
+from celery import chord, group
 
 from celery_watermarks import ConfigurationError, QueueSaturated
 from devtools.proxy import Proxy
@@ -56,8 +56,9 @@ def test_a_key_is_free_again_after_its_window(make_project):
 def test_a_key_that_cannot_work_is_refused(make_project):
     project = make_project()
     keyed = project.noop.si().set(idempotency_key="k")
+    plain = project.noop.si()
 
-    for bad in (keyed | project.noop.si(), group(project.noop.s(), keyed)):
+    for bad in (keyed | plain, plain | keyed, group(plain, keyed), chord([plain], keyed)):
         with pytest.raises(ConfigurationError, match="Put the key on a task that sends"):
             bad.delay()
     with pytest.raises(ConfigurationError, match="non-empty string"):

@@ -7,67 +7,11 @@
 --     `next` is 'control', 'ordinary' or 'none'. Each message is an id, the message, and flags:
 --     `d` redelivered, `a` alone, `r` revoked.
 --   {'stale', {}}: the queue's limits need resolving.
---include queue episode acknowledge redeliver schedule revoked
+--include queue acknowledge
 
-local MOST_MOVED_AT_ONCE = 250
 local MOST_BYTES_AT_ONCE = 4000000
-local SWEEP_NOTICE_MS = 600
 
 local wanted, token, lease_ends = tonumber(ARGV[3]), ARGV[4], now + ARGV[5]
-
-local function due_by(key, time)
-  return redis.call('ZRANGE', key, '-inf', time, 'BYSCORE', 'LIMIT', 0, MOST_MOVED_AT_ONCE)
-end
-
--- A lease may have lapsed because Redis was away. So the claim that finds it only gives notice,
--- and a holder that lives, and has been trying to renew, gets in before the sweep.
--- Returns when leases next need looking at.
-local function sweep(q)
-  local first = score_at(q.keys.leased, 0) or NEVER
-  if first > now then
-    return first
-  end
-  local noticed = tonumber(redis.call('HGET', q.keys.meta, 'lapse_noticed')) or 0
-  if noticed < first then
-    set(q, 'lapse_noticed', now)
-    return now + SWEEP_NOTICE_MS
-  elseif now < noticed + SWEEP_NOTICE_MS then
-    return noticed + SWEEP_NOTICE_MS
-  elseif ARGV[7] ~= '1' then
-    return now + SWEEP_NOTICE_MS
-  end
-  for _, id in ipairs(due_by(q.keys.leased, noticed)) do
-    local delivery = read_delivery(q, id)
-    if delivery then
-      redeliver(q, id, delivery, tonumber(ARGV[6]), delivery.started_alone)
-    else
-      redis.call('ZREM', q.keys.leased, id)
-    end
-  end
-  return score_at(q.keys.leased, 0) or NEVER
-end
-
-local function keep_house(q)
-  local sweep_at = sweep(q)
-  for _, id in ipairs(due_by(q.keys.scheduled, now)) do
-    promote(q, id, read_delivery(q, id))
-  end
-  forget_old(q.keys.recent)
-  forget_old(q.keys.relayed)
-  if q.revoking then
-    forget_revocations(q)
-  end
-  local untold_at = score_at(q.keys.untold, 0) or NEVER
-  set(q, 'due_at', math.min(
-    sweep_at,
-    score_at(q.keys.scheduled, 0) or NEVER,
-    score_at(q.keys.recent, -1) or NEVER,
-    score_at(q.keys.relayed, -1) or NEVER,
-    q.revoking and now + REVOKED_MS or NEVER,
-    -- The caller tells them now. If it cannot, look again later rather than spin.
-    untold_at > now and untold_at or now + 1000))
-  return untold_at <= now
-end
 
 -- The first `limit` ready messages, merged from both sets in order of place.
 local function heads(q, limit)
@@ -106,7 +50,7 @@ local function lease(q, candidates)
     end
     -- Only eviction, or a hand in the keys, leaves an id without its message.
     if messages[i] then
-      local delivery = unpack_delivery(packed[i]) or candidates[i]
+      local delivery = packed[i] and unpack_delivery(packed[i]) or candidates[i]
       delivery.token, delivery.size = token, #messages[i]
       deliveries[#deliveries + 1] = id
       deliveries[#deliveries + 1] = pack_delivery(delivery)
@@ -141,8 +85,16 @@ if not is_current(q, ARGV[1], tonumber(ARGV[2])) then
   return { 'stale', {} }
 end
 acknowledge(q, 8)
-local untold = now >= q.due_at and keep_house(q)
-review_episode(q)
+local untold, is_due = false, now >= q.due_at
+-- Defining a function costs as much as a command, so what is seldom needed is included late.
+if is_due or q.episode then
+  --include episode
+  if is_due then
+    --include housekeeping
+    untold = keep_house(q, tonumber(ARGV[6]), ARGV[7] == '1')
+  end
+  review_episode(q)
+end
 wanted = math.min(wanted, math.ceil(MOST_BYTES_AT_ONCE * q.held / math.max(q.bytes, 1)))
 local candidates = heads(q, wanted + 1)
 -- A paused queue gives out control messages only.

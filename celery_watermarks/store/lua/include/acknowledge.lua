@@ -12,10 +12,10 @@ local function acknowledge(q, first)
   end
   local held, bytes = {}, 0
   for i, packed in ipairs(redis.call('HMGET', q.keys.deliveries, unpack(ids))) do
-    local delivery = unpack_delivery(packed)
-    if delivery and delivery.token == ARGV[first + 2 * i - 1] then
+    local size, token = size_and_token(packed)
+    if token == ARGV[first + 2 * i - 1] then
       held[#held + 1] = ids[i]
-      bytes = bytes + delivery.size
+      bytes = bytes + size
     end
   end
   if held[1] then

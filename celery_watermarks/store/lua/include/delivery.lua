@@ -19,6 +19,13 @@ local function unpack_delivery(packed)
   }
 end
 
+local function size_and_token(packed)
+  if packed then
+    local _, size, _, _, _, token = cmsgpack.unpack(packed)
+    return size, token
+  end
+end
+
 local function read_delivery(q, id)
   return unpack_delivery(redis.call('HGET', q.keys.deliveries, id))
 end
