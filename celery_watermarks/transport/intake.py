@@ -117,7 +117,9 @@ class Intake:
             return
         running = self._channel.running_messages() if self.qos.unsettled else {}
         for tag, delivery in list(self.qos.unsettled.items()):
-            if tag in running:
+            if delivery.message.death:
+                self.qos.bury(tag, delivery.message.death)
+            elif tag in running:
                 self._leases.keep_while(delivery.hold, running[tag])
             else:
                 self.qos.release(tag, "seen", at_once=False)

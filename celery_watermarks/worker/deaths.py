@@ -20,6 +20,7 @@ from celery_watermarks import archives
 from celery_watermarks.records import Death, Letter
 from celery_watermarks.transport import envelope, sending
 from celery_watermarks.transport.message import Message
+from celery_watermarks.worker.escapes import Escaped
 
 logger = logging.getLogger("celery_watermarks")
 
@@ -50,10 +51,12 @@ def on_failure(original: Method, request: Any, exc_info: Any, *args: Any, **kwar
     was_lost = isinstance(error, WorkerLostError | SystemExit | KeyboardInterrupt)
     name = getattr(error, "exc_cls_name", type(error).__name__)
     detail = _text_of(error.reason if is_reject else error)
+    if escaped := isinstance(error, Escaped):
+        name, detail = error.args
     death = Death(
         "rejected" if is_reject else "failed", detail, name, str(exc_info.traceback or "")
     )
-    fate = _Fate(death, waiters_know=not (is_reject or was_lost))
+    fate = _Fate(death, waiters_know=not (is_reject or was_lost or escaped))
     with _settling_last(request, fate, expected=isinstance(error, request.task.throws or ())):
         outcome = original(request, exc_info, *args, **kwargs)
         # Celery 5.7 may retry a lost task, or find that it had succeeded.
@@ -100,6 +103,12 @@ def _settling_last(request: Any, fate: _Fate, *, expected: bool = False) -> Iter
     token = _dying.set(fate)
     try:
         yield
+    except Exception as error:
+        # Celery will never settle it now. It ends the worker on purpose after a `MemoryError`.
+        if not request.acknowledged and isinstance(request.message, Message):
+            fate.waiters_know &= isinstance(error, MemoryError)
+            request.acknowledge()
+        raise
     finally:
         _dying.reset(token)
         request._on_ack, request._on_reject = on_ack, on_reject

@@ -104,7 +104,12 @@ def current():
 if __name__ == "__main__":
     settings.configure(
         INSTALLED_APPS=["django_celery_watermarks"],
-        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "file:surface?mode=memory&cache=shared"}},
+        DATABASES={
+            "default": {
+                "ENGINE": "django.db.backends.sqlite3",
+                "NAME": "file:surface?mode=memory&cache=shared",
+            }
+        },
     )
     django.setup()
     call_command("migrate", verbosity=0)

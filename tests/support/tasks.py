@@ -6,6 +6,7 @@ This module does not import the package, so that a project can use the URL alone
 import os
 import signal
 import time
+from asyncio import CancelledError
 
 from celery import signature
 from celery.exceptions import Ignore, Reject
@@ -75,6 +76,22 @@ def register(app, ledger):
     @task(dead_letter=False)
     def opted_out(self):
         raise ValueError
+
+    def failing_hook(self, *args):
+        raise RuntimeError("the pager is down")
+
+    @task(on_failure=failing_hook)
+    def fail_twice_over(self):
+        raise ValueError
+
+    @task
+    def escape(self, name):
+        ledger.write("started", name)
+        raise {
+            "CancelledError": CancelledError,
+            "MemoryError": MemoryError,
+            "SystemExit": SystemExit,
+        }[name]
 
     @task
     def ignore(self):

@@ -3,6 +3,7 @@ from celery import chord
 from celery.exceptions import NotRegistered, TaskRevokedError
 
 from celery_watermarks.operations import letters
+from devtools.servers import HOST, RedisServer
 from tests.support.project import POOLS
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -90,3 +91,49 @@ def test_a_body_that_may_not_be_read_still_fails_its_result(make_project, ledger
     assert result.get(PATIENCE, propagate=False).reason == "undecodable"
     project.wait_until_drained()
     assert ledger.count("errback") == 0
+
+
+@pytest.mark.parametrize("pool", ["solo", "threads", "gevent"])
+def test_an_error_that_escapes_celery_is_a_death(make_project, pool):
+    project = make_project()
+    names = ("CancelledError", "SystemExit")
+    expected = {project.escape.delay(name).id: name for name in names}
+    expected[project.fail_twice_over.delay().id] = "RuntimeError"
+
+    worker = project.worker(pool=pool)
+    project.wait_until_drained()
+
+    assert {id: letter.exception for id, letter in dead(project).items()} == expected
+    wait_for(lambda: all(project.app.AsyncResult(id).failed() for id in expected))
+    assert worker.is_alive()
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+def test_a_task_that_ends_while_the_result_backend_is_down_is_not_stuck(make_project, pool):
+    with RedisServer() as backend:
+        project = make_project(
+            result_backend=f"redis://{HOST}:{backend.port}/0",
+            result_backend_transport_options={
+                "retry_policy": {"max_retries": 1, "interval_step": 0}
+            },
+        )
+        project.worker(pool=pool)
+        project.hold.delay()
+        backend.kill()
+
+        project.ledger.open_gate()
+
+        project.wait_until_drained()
+    assert project.status().dead == 1
+
+
+@pytest.mark.parametrize("pool", ["prefork", "solo", "threads"])
+def test_a_memory_error_is_a_death_though_it_may_end_the_worker(make_project, ledger, pool):
+    project = make_project()
+    project.escape.delay("MemoryError")
+
+    project.worker(pool=pool, wait=False)
+    project.wait_until_drained()
+
+    assert [letter.exception for letter in dead(project).values()] == ["MemoryError"]
+    assert ledger.count("started") == 1

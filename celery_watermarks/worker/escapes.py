@@ -1,0 +1,54 @@
+"""Settles a task whose error has escaped Celery's tracer, on a pool without child processes.
+
+That happens when the result backend is down, when a hook such as `on_failure` raises, and for
+`SystemExit` or asyncio's `CancelledError`. Celery then neither acknowledges nor
+rejects the message, whose lease would be renewed for as long as the worker lives.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from billiard.einfo import ExceptionInfo
+from celery.exceptions import WorkerShutdown, WorkerTerminate
+
+from celery_watermarks.transport.message import Message
+
+logger = logging.getLogger("celery_watermarks")
+
+_IN_PROCESS = tuple(f"celery.concurrency.{n}" for n in ("eventlet", "gevent", "solo", "thread"))
+
+
+class Escaped(Exception):
+    """Its arguments are the name and the text of an error that nobody has been told of."""
+
+
+def apply_async(
+    original: Callable[..., Any], pool: Any, /, target: Any, *args: Any, **options: Any
+) -> Any:
+    if any(kind.__module__ in _IN_PROCESS for kind in type(pool).__mro__):
+        request: Any = getattr(options.get("error_callback"), "__self__", None)
+        if isinstance(getattr(request, "message", None), Message):
+            target = partial(_reporting_escapes, request, target)
+    return original(pool, target, *args, **options)
+
+
+def _reporting_escapes(
+    request: Any, trace: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    try:
+        return trace(*args, **kwargs)
+    except BaseException as error:
+        is_the_pools_own = type(error).__module__.startswith(("eventlet", "gevent", "greenlet"))
+        stops_the_worker = isinstance(error, KeyboardInterrupt | WorkerShutdown | WorkerTerminate)
+        if is_the_pools_own or stops_the_worker:
+            raise
+        logger.exception("Task %s[%s] ended in an error outside it.", request.name, request.id)
+        try:
+            raise Escaped(type(error).__name__, str(error)) from error
+        except Escaped:
+            # What the tracer returns for a failure.
+            return 1, ExceptionInfo(), 0.0
