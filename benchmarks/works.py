@@ -38,7 +38,7 @@ def drain(name, pool, count, trial, far=False):
 
 
 def send(name, job, trial):
-    return {f"{name} (tasks/s)": float(trial.produce(job, 5_000))}
+    return {f"{name} (tasks/s)": float(trial.produce(job, 4_000))}
 
 
 def refusal(trial):
@@ -56,7 +56,7 @@ def latency(trial, count=1_000):
     return {"send to start, p50 (ms)": 1000 * cuts[49], "send to start, p99 (ms)": 1000 * cuts[98]}
 
 
-def redis_costs(trial, count=10_000):
+def redis_costs(trial, count=5_000):
     def processor_seconds():
         info = trial.redis.info("cpu")
         return info["used_cpu_sys"] + info["used_cpu_user"]
@@ -98,10 +98,10 @@ def worker_memory(trial):
 
 
 WORKS = {
-    "solo": Work(partial(drain, "solo", "solo", 8_000), EVERYONE),
-    "prefork": Work(partial(drain, "prefork with 2 children", "prefork", 6_000), EVERYONE),
-    "threads": Work(partial(drain, "2 threads", "threads", 6_000), EVERYONE),
-    "far": Work(partial(drain, "prefork, 1 ms further away", "prefork", 1_500, far=True), BROKERS),
+    "solo": Work(partial(drain, "solo", "solo", 5_000), EVERYONE),
+    "prefork": Work(partial(drain, "prefork with 2 children", "prefork", 4_000), EVERYONE),
+    "threads": Work(partial(drain, "2 threads", "threads", 4_000), EVERYONE),
+    "far": Work(partial(drain, "prefork, 1 ms further away", "prefork", 1_000, far=True), BROKERS),
     "delay": Work(partial(send, "delay(), one at a time", "delay"), EVERYONE),
     "groups": Work(partial(send, "groups of 1,000", "groups"), EVERYONE),
     "feed": Work(partial(send, "feed", "feed"), EVERYONE),

@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -12,6 +13,9 @@ from tests.support.ledger import Ledger
 from tests.support.project import Project
 
 forget_inherited_settings()
+# A shell's background job ignores Ctrl-C, and would pass that on to processes that tests interrupt.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

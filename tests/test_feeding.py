@@ -24,7 +24,9 @@ def test_any_number_of_tasks_pass_below_the_soft_mark_in_constant_memory(make_pr
     assert feed(signatures, progress=progress) == count
 
     project.wait_until_drained()
-    assert project.status().counters == {"accepted": count, "acknowledged": count}
+    counters = project.status().counters
+    assert (counters["accepted"], counters["acknowledged"]) == (count, count)
+    assert "episodes" not in counters
     assert blocks[10] - blocks[2] < 5_000
 
 

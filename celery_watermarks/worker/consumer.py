@@ -64,7 +64,7 @@ class TaskConsumer:
             raise
         except Exception as error:
             request = self._state.requests.get(claimed.task_id)
-            if request and request.message is message:
+            if message.death or (request and request.message is message):
                 raise
             if not isinstance(error, _MALFORMED):
                 # It counts as a start, so that a message cannot stop workers for ever.
