@@ -70,8 +70,10 @@ def apply() -> None:
 @cache
 def apply_to_worker() -> None:
     """Apart from the rest, so that a producer does not import the worker."""
+    from celery.concurrency.asynpool import AsynPool
     from celery.worker.request import Request
 
+    _wrap(AsynPool, "register_with_event_loop", interruptions.watch_children, "hub")
     _wrap(Request, "on_failure", deaths.on_failure, "exc_info")
     _wrap(Request, "on_timeout", deaths.on_timeout, "soft", "timeout")
     _wrap(Request, "_announce_revoked", deaths.on_revoked, "expired")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from celery import Celery
+from celery import Celery, current_app
 from celery._state import get_current_worker_task
 from celery.exceptions import WorkerTerminate
 from celery.platforms import EX_FAILURE
@@ -52,6 +52,15 @@ def acknowledge(original: Callable[..., Any], request: Any) -> None:
         request.reject(requeue=True)
     else:
         original(request)
+
+
+def watch_children(original: Callable[..., Any], pool: Any, hub: Any) -> None:
+    """Celery may take 15 s to give up on a dead child's task, which a short lease must not."""
+    original(pool, hub)
+    if apps.uses_watermarks(current_app):
+        lease_seconds = apps.link_of(current_app).store.settings.lease_seconds
+        pool.lost_worker_timeout = min(pool.lost_worker_timeout, lease_seconds / 2)
+        hub.call_repeatedly(lease_seconds / 4, pool.maintain_pool)
 
 
 def return_chord_part(

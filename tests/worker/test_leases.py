@@ -41,6 +41,18 @@ def test_a_killed_childs_task_starts_again_without_waiting_for_its_lease(make_pr
     assert ledger.count("started") == 2
 
 
+def test_a_short_lease_outranks_celerys_patience_with_a_dead_child(make_project, ledger):
+    project = make_project(options={"lease_seconds": 1}, worker_lost_wait=600)
+    project.worker(pool="prefork")
+    project.hold.delay()
+    [first] = wait_for(lambda: ledger.entries("started"))
+    wait_for(lambda: any(project.app.control.inspect(limit=1, timeout=PATIENCE).active().values()))
+
+    os.kill(first.pid, signal.SIGKILL)
+
+    wait_for(lambda: ledger.count("started") == 2)
+
+
 @pytest.mark.parametrize("pool", POOLS)
 def test_a_task_ten_leases_long_starts_once_through_a_warm_shutdown(make_project, ledger, pool):
     project = make_project(options={"lease_seconds": 1})
