@@ -55,11 +55,10 @@ def acknowledge(original: Callable[..., Any], request: Any) -> None:
 
 
 def watch_children(original: Callable[..., Any], pool: Any, hub: Any) -> None:
-    """Celery may take 15 s to give up on a dead child's task, which a short lease must not."""
+    """Celery can miss a child's death and look again 5 s later, too late for a short lease."""
     original(pool, hub)
     if apps.uses_watermarks(current_app):
         lease_seconds = apps.link_of(current_app).store.settings.lease_seconds
-        pool.lost_worker_timeout = min(pool.lost_worker_timeout, lease_seconds / 2)
         hub.call_repeatedly(lease_seconds / 4, pool.maintain_pool)
 
 

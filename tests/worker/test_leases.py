@@ -41,12 +41,11 @@ def test_a_killed_childs_task_starts_again_without_waiting_for_its_lease(make_pr
     assert ledger.count("started") == 2
 
 
-def test_a_short_lease_outranks_celerys_patience_with_a_dead_child(make_project, ledger):
-    project = make_project(options={"lease_seconds": 1}, worker_lost_wait=600)
+def test_a_pool_that_misses_a_childs_death_looks_again_within_the_lease(make_project, ledger):
+    project = make_project(options={"lease_seconds": 1}, tasks=["tests.support.deaf_pool"])
     project.worker(pool="prefork")
     project.hold.delay()
     [first] = wait_for(lambda: ledger.entries("started"))
-    wait_for(lambda: any(project.app.control.inspect(limit=1, timeout=PATIENCE).active().values()))
 
     os.kill(first.pid, signal.SIGKILL)
 
