@@ -28,7 +28,9 @@ def python(*arguments, cwd):
     return ran.stderr + ran.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if samples(page)], ids=lambda page: page.name
+)
 def test_the_samples_run(page, server, tmp_path):
     write_program(page, tmp_path / "sample.py", server)
     has_tests = "\ndef test_" in "\n".join(samples(page))
