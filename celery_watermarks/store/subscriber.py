@@ -12,6 +12,7 @@ import redis
 from celery_watermarks.store.server import Endpoint
 
 PING_SECONDS = 15.0
+_RETRY_SECONDS = 0.25
 
 
 class Push(NamedTuple):
@@ -32,7 +33,8 @@ class Subscriber:
             raise endpoint.translate(error) from error
         self._early: list[Push] = []
         self._pinged = False
-        self.check_at = time.monotonic() + PING_SECONDS
+        self.check_at = self._ping_at = time.monotonic() + PING_SECONDS
+        self._refused: dict[bytes, bool] = {}
         self.closed = False
         self._fileno: int = self._connection._sock.fileno()
 
@@ -40,14 +42,18 @@ class Subscriber:
         return self._fileno
 
     def subscribe(self, name: bytes, *, pattern: bool = False) -> None:
-        """Returns once Redis has confirmed, so that nothing sent afterwards is missed."""
-        verb = b"psubscribe" if pattern else b"subscribe"
+        """Returns once Redis has confirmed, so that nothing sent afterwards is missed.
+
+        Redis 8 refuses subscriptions at `maxmemory`, just when consumers are needed most. Until it
+        takes one, `poll` makes up wake-ups for it. Broadcasts are missed meanwhile.
+        """
         with self._failing_for_good():
-            self._connection.send_command(verb, name, check_health=False)
-            while self._read()[:2] != [verb, name]:
-                pass
+            if not self._try_to_subscribe(name, pattern):
+                self._refused[name] = pattern
+                self.check_at = min(self.check_at, time.monotonic() + _RETRY_SECONDS)
 
     def unsubscribe(self, name: bytes, *, pattern: bool = False) -> None:
+        self._refused.pop(name, None)
         with self._failing_for_good():
             verb = b"punsubscribe" if pattern else b"unsubscribe"
             self._connection.send_command(verb, name, check_health=False)
@@ -57,18 +63,38 @@ class Subscriber:
         with self._failing_for_good():
             while len(self._early) < most and self._connection.can_read(0):
                 self._read()
-            # A half-open connection is silent, just like an idle one.
             if time.monotonic() >= self.check_at:
-                if self._pinged:
-                    raise redis.TimeoutError(f"No answer to PING in {PING_SECONDS:.0f} s.")
-                self._connection.send_command("PING", check_health=False)
-                self._pinged, self.check_at = True, time.monotonic() + PING_SECONDS
+                self._check()
         pushes, self._early = self._early, []
         return pushes
 
     def close(self) -> None:
         self.closed = True
         self._connection.disconnect()
+
+    def _check(self) -> None:
+        self._early += [Push(name, name, b"") for name, glob in self._refused.items() if not glob]
+        for name, pattern in list(self._refused.items()):
+            if not self._try_to_subscribe(name, pattern):
+                break
+            del self._refused[name]
+        # A half-open connection is silent, just like an idle one.
+        if (now := time.monotonic()) >= self._ping_at:
+            if self._pinged:
+                raise redis.TimeoutError(f"No answer to PING in {PING_SECONDS:.0f} s.")
+            self._connection.send_command("PING", check_health=False)
+            self._pinged, self._ping_at = True, now + PING_SECONDS
+        self.check_at = now + _RETRY_SECONDS if self._refused else self._ping_at
+
+    def _try_to_subscribe(self, name: bytes, pattern: bool) -> bool:
+        verb = b"psubscribe" if pattern else b"subscribe"
+        self._connection.send_command(verb, name, check_health=False)
+        try:
+            while self._read()[:2] != [verb, name]:
+                pass
+        except redis.exceptions.OutOfMemoryError:
+            return False
+        return True
 
     def _read(self) -> list[bytes]:
         reply = self._connection.read_response()

@@ -19,11 +19,12 @@ _HEADINGS = "broker accepted completed buried duplicated lost faults crashes sec
 def break_the_sweep(directory: Path) -> None:
     """Puts a copy of the package there, whose sweep forgets a lapsed lease's message."""
     package = Path(celery_watermarks.__file__).parent
-    script = shutil.copytree(package, directory / package.name) / "store/lua/claim.lua"
+    copy = shutil.copytree(package, directory / package.name)
+    script = copy / "store/lua/include/housekeeping.lua"
     forget = "redis.call('ZREM', q.keys.leased, id)"
     source, found = re.subn(r"redeliver\(q, id, .*\)", forget, script.read_text())
     if found != 1:
-        sys.exit("claim.lua has changed: --break-sweep no longer finds its sweep.")
+        sys.exit(f"{script.name} has changed: --break-sweep no longer finds its sweep.")
     script.write_text(source)
 
 

@@ -4,8 +4,16 @@ import pytest
 from celery import chain, chord, group
 
 from celery_watermarks import QueueSaturated
+from devtools.servers import RedisServer
 from tests.support.project import POOLS
 from tests.support.waiting import PATIENCE, wait_for
+
+
+@pytest.fixture
+def server():
+    """The strictest: it also refuses to subscribe."""
+    with RedisServer(release="redis-8") as server:
+        yield server
 
 
 @pytest.mark.parametrize("policy", ["noeviction", "volatile-lru"])
@@ -54,10 +62,11 @@ def test_workers_start_and_finish_whole_workflows_with_no_memory_at_all(
     project.wait_until_drained()
     assert ledger.count("errback") == 1
     assert project.status().dead >= 1
-    assert wait_for(lambda: project.app.control.ping(limit=1))
     with pytest.raises(QueueSaturated):
         project.noop.delay()
     assert project.note.apply_async(("urgent",), control=True).get(PATIENCE) == "urgent"
+    client.config_set("maxmemory", 0)
+    assert wait_for(lambda: project.app.control.ping(limit=1))
     assert worker.stop() == 0
 
 

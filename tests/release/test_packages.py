@@ -104,7 +104,8 @@ def test_the_wheel_holds_every_file_of_both_packages(built):
     "form", ["sdist", *(pytest.param(form, marks=pytest.mark.long) for form in ("wheel", "git"))]
 )
 def test_it_installs_into_a_clean_environment_and_works(built, form, broker_url, tmp_path):
-    source = f"git+{REPOSITORY.as_uri()}" if form == "git" else built[form].as_uri()
+    # Some versions of pip take `name @ URL` only if the URL has a host.
+    source = f"git+file://localhost{REPOSITORY}" if form == "git" else built[form].as_uri()
     run(sys.executable, "-m", "venv", "--without-pip", "clean", cwd=tmp_path)
     python = tmp_path / "clean/bin/python"
     pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
