@@ -145,8 +145,8 @@ class Project:
             # pytest shows this only for a test that failed.
             print(f"--- {process.name}", *process.log().splitlines()[-40:], sep="\n")
         # A result unsubscribes when it is collected, and would wait for a Redis that has gone.
-        if subscribed := getattr(
-            getattr(self.app._backend, "result_consumer", 0), "subscribed_to", 0
-        ):
-            subscribed.clear()
+        consumer = getattr(self.app._backend, "result_consumer", None)
+        if getattr(consumer, "_pubsub", None):
+            consumer.stop()
+            consumer._pubsub = None
         self.app.close()
