@@ -14,6 +14,7 @@ from kombu.transport.base import to_rabbitmq_queue_arguments
 
 from celery_watermarks.errors import ConfigurationError
 from celery_watermarks.limits import Limits, parse_patterns, resolve
+from celery_watermarks.records import QueueStatus
 from celery_watermarks.scheme import SCHEME
 from celery_watermarks.store.catalog import Snapshot
 from celery_watermarks.transport.link import Link
@@ -82,6 +83,12 @@ def limits_when_new(app: Celery) -> Callable[[str], Limits]:
     """The limits that a queue would get if this app began to use it now. Writes nothing."""
     read_catalog = cache(link_of(app).store.catalog.read)
     return lambda queue: configured_limits(app, queue, read_catalog())
+
+
+def status_in_redis(app: Celery, queue: str) -> QueueStatus:
+    """Enough to pace a sender, without the consumers and the archive that `queue_status` reads."""
+    (status,) = link_of(app).store.queues.describe([queue], limits_when_new(app))
+    return status
 
 
 def queue_for(

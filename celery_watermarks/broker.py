@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -16,8 +15,6 @@ from celery_watermarks.transport.message import Message
 from celery_watermarks.transport.publisher import task_fields_of
 from celery_watermarks.worker import revoking, startup, telling
 from celery_watermarks.worker.consumer import TaskConsumer
-
-logger = logging.getLogger("celery_watermarks")
 
 patches.apply()
 
@@ -77,10 +74,8 @@ class Channel(channel.Channel):
 
 def _unsubscribe(task_id: str) -> None:
     for app in list(_get_active_apps()):
-        try:
+        with results.best_effort():
             results.unsubscribe(app, [task_id])
-        except Exception as error:
-            logger.warning("Could not tidy the result backend after a refusal: %r", error)
 
 
 class Transport(transport.Transport):

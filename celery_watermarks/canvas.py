@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,8 +17,6 @@ from celery_watermarks.outbox.capturing import open_capture
 from celery_watermarks.outbox.spilling import SpillingBatch
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.sending import Batch, collecting, open_batch
-
-logger = logging.getLogger("celery_watermarks")
 
 _RETRY_OPTIONS = ("max_retries", "interval_start", "interval_step", "interval_max")
 
@@ -95,9 +92,7 @@ def leaving_nothing_behind(app: Celery, batch: Batch) -> Iterator[None]:
         if not batch.committed and not in_doubt:
             if parent:
                 del parent.request.children[children:]
-            try:
+            with results.best_effort():
                 results.unsubscribe(app, batch.task_ids)
                 results.forget_groups(app, batch.group_ids)
-            except Exception as failure:
-                logger.warning("Could not tidy the result backend after a refusal: %r", failure)
         raise

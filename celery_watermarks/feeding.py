@@ -137,7 +137,7 @@ class _Feeder:
 
 def _limits_in_force(app: Celery, queue: str) -> Limits:
     try:
-        (status,) = apps.link_of(app).store.queues.describe([queue], apps.limits_when_new(app))
+        status = apps.status_in_redis(app, queue)
     except StoreUnavailable:
         # The smallest batch will do, and storing it has the retries.
         return Limits(soft=1)

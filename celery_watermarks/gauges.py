@@ -70,10 +70,10 @@ class Gauge:
 
 def _reader(app: Celery, queue: str) -> Callable[[], Reading]:
     if apps.uses_watermarks(app):
-        store = apps.link_of(app).store
+        apps.link_of(app)  # checks the options
 
         def read_ours() -> Reading:
-            (status,) = store.queues.describe([queue], apps.limits_when_new(app))
+            status = apps.status_in_redis(app, queue)
             limits = Limits(soft=status.soft, hard=status.hard, enforce=status.enforce)
             return Reading(status.depth, limits, status.state)
 

@@ -20,6 +20,15 @@ _awaited: ContextVar[list[Any] | None] = ContextVar("awaited", default=None)
 
 
 @contextmanager
+def best_effort() -> Iterator[None]:
+    """The caller must get its refusal, not an error from tidying up after it."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Could not tidy the result backend after a refusal: %r", error)
+
+
+@contextmanager
 def dropping_waits_if_refused() -> Iterator[None]:
     """Celery begins to wait for a group's members as it builds the group, before it sends them."""
     if _awaited.get() is not None:
@@ -30,13 +39,11 @@ def dropping_waits_if_refused() -> Iterator[None]:
     try:
         yield
     except NotStored:
-        try:
+        with best_effort():
             for result in awaited:
                 result.backend.remove_pending_result(result)
             if awaited:
                 read_confirmations(awaited[0].app, len(awaited))
-        except Exception as error:
-            logger.warning("Could not tidy the result backend after a refusal: %r", error)
         raise
     finally:
         _awaited.reset(token)

@@ -80,7 +80,7 @@ class OurCourier(Courier):
             publish(again, relayed=True)
 
     def _room(self, queue: str) -> Room:
-        (status,) = self._link.store.queues.describe([queue], apps.limits_when_new(self._app))
+        status = apps.status_in_redis(self._app, queue)
         spare_bytes = status.hard_bytes // 2 - status.bytes if status.hard_bytes else sys.maxsize
         return Room(places_for_paced(status.depth, status.soft, status.hard), spare_bytes)
 
