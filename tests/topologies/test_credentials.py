@@ -84,9 +84,7 @@ def test_the_documented_acl_rules_are_enough_on_a_cluster(works):
 
 def test_the_documented_acl_rules_name_every_command_in_the_store_and_no_other():
     paths = (REPOSITORY / "celery_watermarks/store").rglob("*")
-    ours = [
-        p for p in paths if p.suffix in (".py", ".lua") and "stock" not in p.parent.name + p.name
-    ]
+    ours = [p for p in paths if p.suffix in (".py", ".lua") and p.parent.name != "stock"]
     source = "".join(path.read_text() for path in ours)
     granted = {rule[1:].partition("|")[0].upper() for rule in documented_rules() if rule[0] == "+"}
     called = set(re.findall(r"""(?:\bp?call|\bcommand)\(\s*['"]([A-Z]+)['"]""", source))

@@ -47,7 +47,9 @@ class MailboxLog:
         arguments = (envelope, key or secrets.token_hex(12), ms(seconds), admission.value, serial)
         flags: Flags = "allow-oom" if admission.exempt else ""
         try:
-            outcome, *rest = self._scripts.run("mailbox_append", *arguments, *producer, flags=flags)
+            outcome, *rest = self._scripts.run(
+                "mailboxes/append", *arguments, *producer, flags=flags
+            )
         except OutOfMemory:
             session = self._store.session
             depth = session.server.run(command("XLEN", session.keys.part(queue, "log")))
@@ -79,13 +81,13 @@ class MailboxLog:
 
     def acknowledge(self, cursor: str) -> bool:
         """False if the mailbox never issued the cursor."""
-        while (outcome := self._scripts.run("mailbox_acknowledge", cursor)[0]) == b"partly":
+        while (outcome := self._scripts.run("mailboxes/acknowledge", cursor)[0]) == b"partly":
             pass
         return bool(outcome == b"done")
 
     def remove(self, cursors: Sequence[str]) -> None:
         for start in range(0, len(cursors), _REMOVED_AT_ONCE):
-            self._scripts.run("mailbox_remove", *cursors[start : start + _REMOVED_AT_ONCE])
+            self._scripts.run("mailboxes/remove", *cursors[start : start + _REMOVED_AT_ONCE])
 
     def delete(self) -> None:
         self._scripts.delete()
@@ -95,7 +97,7 @@ class MailboxLog:
         while True:
             start = entries[-1][0] if entries else after
             _, page, more = self._scripts.run(
-                "mailbox_read", start, limit - len(entries), 0 if entries else ms(sleep)
+                "mailboxes/read", start, limit - len(entries), 0 if entries else ms(sleep)
             )
             entries += [(cursor.decode(), fields[1]) for cursor, fields in page]
             if not more or len(entries) >= limit:

@@ -71,14 +71,14 @@ def _find_abandoned(store: Store) -> list[str]:
     abandoned = []
     for start in range(0, len(queues), _READ_AT_ONCE):
         some = queues[start : start + _READ_AT_ONCE]
-        calls = [store.session.call("mailbox_abandoned", q, flags="no-writes") for q in some]
+        calls = [store.session.call("mailboxes/abandoned", q, flags="no-writes") for q in some]
         replies = store.session.server.run_all(calls)
         abandoned += [queue for queue, reply in zip(some, replies, strict=True) if reply]
     return abandoned
 
 
 def _delete(store: Store, queue: str, condition: str) -> None:
-    call = store.session.call("mailbox_empty", queue, condition)
+    call = store.session.call("mailboxes/empty", queue, condition)
     ((outcome, _, expired),) = store.session.run_all([(queue, call)])
     _report_expiry(queue, expired)
     if outcome == b"emptied":

@@ -107,7 +107,7 @@ class Stock:
 
     def waiting(self, queues: Collection[str], known: Collection[str]) -> dict[str, int]:
         """What each queue's lists hold, with any batch that a migration has not finished."""
-        count = stock_script("stock_count")
+        count = stock_script("stock/count")
         calls = [evaluate(count, [self.keys.batch(q), *self._lists(q, known)]) for q in queues]
         return dict(zip(queues, self.server.run_all(calls), strict=True))
 
@@ -124,7 +124,7 @@ class Stock:
         keys = [self.keys.journal, self.keys.batch(queue), *self._lists(queue, known)]
         # Entries' ids start with the name, and a command line must not take one for an option.
         arguments = (BATCH_FIELD + escape(queue), stored, secrets.token_hex(7), most, _BATCH_BYTES)
-        reply = self.server.run(evaluate(stock_script("stock_take"), keys, *arguments))
+        reply = self.server.run(evaluate(stock_script("stock/take"), keys, *arguments))
         return Batch(reply[0].decode(), reply[1].decode(), reply[2]) if reply else None
 
     def _lists(self, queue: str, known: Collection[str]) -> list[bytes]:

@@ -18,7 +18,7 @@ class Arrival(NamedTuple):
 
 
 class Adoption:
-    """Stores one source's batches for one queue. See `lua/stock_adopt.lua`."""
+    """Stores one source's batches for one queue. See `lua/stock/adopt.lua`."""
 
     def __init__(self, store: Store, queue: str, *, frees_memory: bool) -> None:
         """`frees_memory` if the source is in the same Redis, since stock's entries are larger."""
@@ -38,7 +38,7 @@ class Adoption:
             words += (death.reason, death.shortened().detail) if death else ("", "")
         session, catalog, queue = self._store.session, self._store.catalog, self._queue
         while True:
-            call = session.call("stock_adopt", queue, catalog.epoch, *words, flags=self._flags)
+            call = session.call("stock/adopt", queue, catalog.epoch, *words, flags=self._flags)
             reply = session.run_confirmed(queue, call)
             if reply[0] == b"behind":
                 self._last = reply[2].decode()
@@ -50,4 +50,4 @@ class Adoption:
 
 
 def unschedule(store: Store, queue: str, ids: Sequence[str]) -> None:
-    store.session.run_all([(queue, store.session.call("stock_unschedule", queue, *ids))])
+    store.session.run_all([(queue, store.session.call("stock/unschedule", queue, *ids))])
