@@ -23,7 +23,7 @@ from celery_watermarks.mailboxes.enqueueing import Enqueuer
 from celery_watermarks.mailboxes.envelope import Envelope
 from celery_watermarks.mailboxes.mailbox import Mailbox
 from celery_watermarks.mailboxes.source import Source
-from celery_watermarks.store.mailboxes.scripts import SWEEP_SECONDS, sweep_if_due
+from celery_watermarks.store.mailboxes.sweeping import SWEEP_SECONDS, sweep_if_due
 
 logger = logging.getLogger("celery_watermarks")
 

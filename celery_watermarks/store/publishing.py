@@ -3,78 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
 from celery_watermarks.errors import QueueSaturated, SendUnconfirmed
 from celery_watermarks.records import Admission, Outgoing, Producer
+from celery_watermarks.store import refusals
 from celery_watermarks.store.catalog import Catalog
 from celery_watermarks.store.confirming import Confirmation, Copies
+from celery_watermarks.store.parts import by_queue, judged_with_first, split
 from celery_watermarks.store.scripts import script
 from celery_watermarks.store.server import OutOfMemory, command, evaluate
 from celery_watermarks.store.session import Session, join_message
 
 logger = logging.getLogger("celery_watermarks")
 
-# The most that one script stores, so that none holds Redis up for long.
-PART_MESSAGES = 1_000
-PART_BYTES = 16_000_000
-
 _LONGEST_NODE_NAME = 100
 
 _USUAL = {one: one.value for one in (Admission.ORDINARY, Admission.BODY, Admission.CONTINUATION)}
 _DECLINED_SECONDS = 0.05
 _MOST_DECLINED = 1_000
-
-SOONEST_RETRY = 1.0
-LATEST_RETRY = 60.0
-
-
-def _wait(depth: int, used: int, adding: int, limit: int, rate: bytes) -> float:
-    """Coming back for the last free place invites another refusal, so aim for a tenth free."""
-    share = min((used + adding - 0.9 * limit) / max(used, 1), 1)
-    return retry_after(share * depth, float(rate))
-
-
-def retry_after(to_drain: float, drain_rate: float) -> float:
-    if drain_rate <= 0:
-        return LATEST_RETRY
-    return round(min(max(to_drain / drain_rate, SOONEST_RETRY), LATEST_RETRY), 1)
-
-
-def _by_queue(messages: Sequence[Outgoing]) -> dict[str, list[Outgoing]]:
-    queues: dict[str, list[Outgoing]] = {}
-    for message in messages:
-        queues.setdefault(message.queue, []).append(message)
-    return queues
-
-
-def _parts(messages: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
-    """The first part has a message of each queue that can refuse, so that it judges them all."""
-    # A scheduled message takes twice as long to store.
-    most = PART_MESSAGES // 2 if any(message.due_ms for message in messages) else PART_MESSAGES
-    if len(messages) <= most and sum(len(m.envelope) for m in messages) <= PART_BYTES:
-        yield list(messages)
-        return
-    leaders: dict[str, Outgoing] = {}
-    for message in messages:
-        if not message.admission.exempt:
-            leaders.setdefault(message.queue, message)
-    part, size = list(leaders.values()), 0
-    for message in messages:
-        if leaders.get(message.queue) is message:
-            continue
-        if len(part) >= most or size >= PART_BYTES:
-            yield part
-            part, size = [], 0
-        part.append(message)
-        size += len(message.envelope)
-    yield part
-
-
-def _judged_with_first(parts: list[list[Outgoing]]) -> list[Outgoing]:
-    return [message for part in parts[1:] for message in part if not message.admission.exempt]
 
 
 class Publishing:
@@ -140,7 +89,7 @@ class Publishing:
             return True
         if reply:
             depth, limit, rate = reply
-            raise QueueSaturated(queue, depth, limit, "hard", _wait(depth, depth, 1, limit, rate))
+            raise refusals.at_limit(queue, (b"hard", depth, limit, True, depth, 1, rate))
         # The next one would probably be declined too, which costs a round trip.
         if len(self._declined_until) >= _MOST_DECLINED:
             self._declined_until.clear()
@@ -165,11 +114,11 @@ class Publishing:
         self, messages: Sequence[Outgoing], flags: str, confirmation: Confirmation | None
     ) -> list[str]:
         """On a Cluster a script reaches one queue. The first is judged as it is stored."""
-        first, *others = _by_queue(messages).values() if self._is_sharded else [messages]
+        first, *others = by_queue(messages).values() if self._is_sharded else [messages]
         for share in others:
             if "a" not in flags and not all(message.admission.exempt for message in share):
-                parts = list(_parts(share))
-                self._publish_part(parts[0], flags + "j", _judged_with_first(parts), None)
+                parts = list(split(share))
+                self._publish_part(parts[0], flags + "j", judged_with_first(parts), None)
         duplicates = self._publish_together(first, flags, confirmation)
         for share in others:
             try:
@@ -182,8 +131,8 @@ class Publishing:
     def _publish_together(
         self, messages: Sequence[Outgoing], flags: str, confirmation: Confirmation | None
     ) -> list[str]:
-        parts = list(_parts(messages))
-        duplicates = self._publish_part(parts[0], flags, _judged_with_first(parts), confirmation)
+        parts = list(split(messages))
+        duplicates = self._publish_part(parts[0], flags, judged_with_first(parts), confirmation)
         for part in parts[1:]:
             duplicates += self._publish_part(part, flags + "a", (), confirmation)
         return duplicates
@@ -195,7 +144,7 @@ class Publishing:
         later: Sequence[Outgoing],
         confirmation: Confirmation | None,
     ) -> list[str]:
-        session, queues, later_by_queue = self._session, _by_queue(messages), _by_queue(later)
+        session, queues, later_by_queue = self._session, by_queue(messages), by_queue(later)
         new_work = "r" in flags or (
             "a" not in flags and not all(message.admission.exempt for message in messages)
         )
@@ -228,14 +177,9 @@ class Publishing:
             if reply[0] == b"stored":
                 return [task_id.decode() for task_id in reply[2]]
             if reply[0] == b"refused":
-                position, reason, depth, limit, can_fit, used, adding, rate = reply[2:]
-                wait = _wait(depth, used, adding, limit, rate)
-                raise QueueSaturated(
-                    names[position - 1], depth, limit, reason.decode(), wait, bool(can_fit)
-                )
+                raise refusals.at_limit(names[reply[2] - 1], reply[3:])
             self._catalog.register(names[reply[2] - 1])
 
     def _out_of_memory(self, queue: str) -> QueueSaturated:
-        session = self._session
-        depth = session.server.run(command("HLEN", session.keys.part(queue, "messages")))
-        return QueueSaturated(queue, depth, session.maxmemory(queue), "memory", LATEST_RETRY)
+        read_depth = command("HLEN", self._session.keys.part(queue, "messages"))
+        return refusals.at_maxmemory(self._session, queue, read_depth)

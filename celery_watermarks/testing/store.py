@@ -12,7 +12,7 @@ from celery_watermarks.errors import ConfigurationError, QueueSaturated
 from celery_watermarks.limits import Limits
 from celery_watermarks.records import Admission, Outgoing, QueueStatus, State
 from celery_watermarks.store.exchanges import Binding, Route
-from celery_watermarks.store.publishing import SOONEST_RETRY
+from celery_watermarks.store.refusals import SOONEST_RETRY
 
 Mark = Literal["soft", "hard", "ceiling"]
 

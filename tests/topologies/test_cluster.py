@@ -3,7 +3,7 @@ from celery import chord, group
 
 from celery_watermarks import ConfigurationError, QueueSaturated
 from celery_watermarks.errors import UnsupportedStore
-from celery_watermarks.store.publishing import PART_MESSAGES
+from celery_watermarks.store.parts import PART_MESSAGES
 from devtools.servers import HOST
 from tests.support.waiting import PATIENCE
 

@@ -6,7 +6,7 @@ from celery import group
 
 from celery_watermarks import ConfigurationError, QueueSaturated
 from celery_watermarks.errors import SendUnconfirmed, UnsupportedStore
-from celery_watermarks.store.publishing import PART_MESSAGES
+from celery_watermarks.store.parts import PART_MESSAGES
 from celery_watermarks.store.scripts import script
 from devtools.proxy import Proxy
 from devtools.servers import HOST, RedisServer

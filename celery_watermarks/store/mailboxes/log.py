@@ -9,10 +9,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from celery_watermarks.errors import QueueSaturated, StoreUnavailable
+from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.records import Admission
+from celery_watermarks.store import refusals
 from celery_watermarks.store.mailboxes.scripts import REPEAT_SECONDS, MailboxScripts, ms
-from celery_watermarks.store.publishing import LATEST_RETRY, retry_after
 from celery_watermarks.store.scripts import Flags
 from celery_watermarks.store.server import OutOfMemory, command
 from celery_watermarks.store.subscriber import Subscriber
@@ -52,13 +52,10 @@ class MailboxLog:
             )
         except OutOfMemory:
             session = self._store.session
-            depth = session.server.run(command("XLEN", session.keys.part(queue, "log")))
-            limit = session.maxmemory(queue)
-            raise QueueSaturated(queue, depth, limit, "memory", LATEST_RETRY) from None
+            read_depth = command("XLEN", session.keys.part(queue, "log"))
+            raise refusals.at_maxmemory(session, queue, read_depth) from None
         if outcome == b"refused":
-            reason, depth, limit, can_fit, share, rate = rest
-            wait = retry_after(float(share) * depth, float(rate))
-            raise QueueSaturated(queue, depth, limit, reason.decode(), wait, bool(can_fit))
+            raise refusals.at_limit(queue, rest)
         return str(rest[0].decode())
 
     def read(self, limit: int, after: str, wait: float) -> list[Entry]:

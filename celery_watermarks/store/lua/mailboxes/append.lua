@@ -5,7 +5,7 @@
 --   key, the admission that judges it, a first serial number for a new mailbox, and
 --   the producer's node and tau (see include/ingress.lua).
 -- Outcomes: {'stored', notes, cursor}
---   {'refused', notes, reason, depth, limit, can fit, share that must drain, rate}
+--   {'refused', notes, reason, depth, limit, can fit, used, adding, drain rate}
 --include mailbox mailbox_memory admission letters ingress
 
 local envelope, key, admission = ARGV[3], 'sent:' .. ARGV[4], ARGV[6]
@@ -36,10 +36,12 @@ if passed then
       local detail = string.format('Refused at the %s limit of %d.', reason, limit)
       write_letter(q, ARGV[4], '\0' .. envelope, { reason = 'maxlen', starts = 0, detail = detail })
     end
-    local used = reason == 'hard' and q.held or q.bytes
-    local excess = used + (reason == 'hard' and 1 or #envelope) - 0.9 * limit
+    local used, adding = q.held, 1
+    if reason == 'hard_bytes' then
+      used, adding = q.bytes, #envelope
+    end
     return finish(q, 'refused', reason, q.held, limit, can_fit and 1 or 0,
-      tostring(math.min(excess / math.max(used, 1), 1)), tostring(drain_rate(q)))
+      used, adding, tostring(drain_rate(q)))
   end
 end
 
