@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -57,6 +58,35 @@ def test_the_quickstart_goes_as_it_says(server, tmp_path):
         wait_for(lambda: (tmp_path / "log").read_text().count("receipt for order") == 100)
     finally:
         end(worker)
+
+
+def test_a_new_django_project_is_set_up_as_the_page_says(server, tmp_path, monkeypatch):
+    monkeypatch.delenv("DJANGO_SETTINGS_MODULE", raising=False)
+    page = (REPOSITORY / "docs" / "django.md").read_text()
+    python("-m", "django", "startproject", "shop", ".", cwd=tmp_path)
+    for name, text in re.findall(
+        r"^```py\n# (shop/\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL
+    ):
+        with (tmp_path / name).open("a") as file:
+            file.write(text.replace("localhost:6379", f"{HOST}:{server.port}"))
+    send = "from shop import celery_app; celery_app.send_task('issue_receipt', outbox=True)"
+
+    python("manage.py", "migrate", cwd=tmp_path)
+    python("manage.py", "shell", "-c", send, cwd=tmp_path)
+    python("manage.py", "watermarks_relay", "--once", cwd=tmp_path)
+
+    status = python("-m", "celery", "-A", "shop", "watermarks", "status", "--json", cwd=tmp_path)
+    [queue] = json.loads(status)["queues"]
+    assert (queue["depth"], queue["hard"]) == (1, 10_000)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["6400", "6401"]], ids=" ".join)
+def test_the_redis_script_takes_only_a_port(arguments):
+    command = [REPOSITORY / "scripts" / "redis", *arguments]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+
+    assert ran.returncode == 2
+    assert ran.stderr.endswith("scripts/redis [PORT]\n")
 
 
 def test_the_site_builds_strictly(tmp_path):
