@@ -23,6 +23,10 @@ from celery_watermarks.transport.topology import declared_limits
 installed: WeakSet[Celery] = WeakSet()
 
 
+class HasTaskOptions:
+    """A base of `WatermarkTask`, by which the modules that it imports can recognise one."""
+
+
 def behind(app: Celery) -> Celery:
     """`current_app` is a proxy, and so is the app of a signature that only names its task."""
     return app._get_current_object() if type(app) is Proxy else app

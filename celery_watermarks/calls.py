@@ -18,6 +18,7 @@ _KEY_IN_WORKFLOW = (
     "idempotency_key cannot be used in a chain, group or chord, which would wait for ever for a "
     "task that was not sent. Put the key on a task that sends the workflow."
 )
+_NEEDING_BASE = (("control", True), ("once", True), ("postpone", True), ("on_saturated", "wait"))
 
 
 def send(app: Celery, send_task: partial[Any], options: dict[str, Any]) -> Any:
@@ -31,14 +32,14 @@ def send(app: Celery, send_task: partial[Any], options: dict[str, Any]) -> Any:
         if task is None or getattr(task, "once", False) is True:
             once.carry_key(options)
         _check_key(options)
+    if not (exempt := senders.current().admission.exempt):
+        _check_base(task)
+        _check_later_steps(options)
     if wanted or capturing.open_capture.get():
         with capturing.captured(app, using) as capture:
             return capture.send(app, send_task, options)
     policy = options.get("on_saturated", getattr(task, "on_saturated", None))
-    if not senders.current().admission.exempt:
-        _check_base(task)
-        _check_later_steps(options)
-    else:
+    if exempt:
         # Celery 5.7 repeats a callback's publish with a fresh copy of its properties.
         options.setdefault(sending.PUBLISH_ID, sending.new_publish_id())
     send_task = partial(_send_and_note, app, send_task, policy == "wait")
@@ -103,11 +104,11 @@ def _send_or_spill(app: Celery, send_task: partial[Any], using: str | None) -> A
 
 def _check_base(task: Any) -> None:
     """Celery takes any option for a task, and a plain one would ignore these in silence."""
-    if not hasattr(task, "postpone_max_age"):
-        for option in ("control", "once", "postpone"):
-            if getattr(task, option, None) is True:
+    if not isinstance(task, apps.HasTaskOptions):
+        for option, value in _NEEDING_BASE:
+            if getattr(task, option, None) == value:
                 raise ConfigurationError(
-                    f"Task {task.name!r} has {option}=True, which needs base=WatermarkTask."
+                    f"Task {task.name!r} has {option}={value!r}, which needs base=WatermarkTask."
                 )
 
 

@@ -18,7 +18,7 @@ from celery_watermarks.transport import sending
 patches.apply()
 
 
-class WatermarkTask(Task):  # type: ignore[misc]
+class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
     """`control`, `on_saturated`, `saturation_timeout` and `using` may also be given to one call."""
 
     control: bool = False

@@ -9,7 +9,7 @@ import time
 from celery import Task
 from celery.exceptions import Ignore
 
-from celery_watermarks import senders, values
+from celery_watermarks import apps, senders, values
 from celery_watermarks.errors import QueueSaturated
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.sending import FIRST_POSTPONED_AT
@@ -22,7 +22,7 @@ _SHORTEST_DELAY = 1.0
 def postpone_if_allowed(task: Task, refusal: QueueSaturated) -> None:
     """Raises `Ignore` if the task will run again."""
     request = task.request
-    postpones = getattr(task, "postpone", False) is True and hasattr(task, "postpone_max_age")
+    postpones = isinstance(task, apps.HasTaskOptions) and getattr(task, "postpone", False) is True
     if not postpones or not refusal.can_fit:
         return
     if request.called_directly or request.is_eager:

@@ -160,6 +160,25 @@ def test_bad_input_fails_at_the_call_and_spoils_no_transaction(make_site, alias)
 
 
 @on_sqlite
+def test_a_plain_task_with_once_gets_no_row(site):
+    @site.app.task(once=True, shared=False)
+    def plain(): ...
+
+    with pytest.raises(ConfigurationError, match="needs base=WatermarkTask"):
+        plain.apply_async(outbox=True)
+    assert pending() == 0
+
+
+@on_sqlite
+def test_a_chain_with_a_key_on_a_later_step_gets_no_row(site):
+    workflow = chain(site.ours.s(), site.ours.s().set(idempotency_key="key"))
+
+    with pytest.raises(ConfigurationError, match="cannot be used in a chain"):
+        workflow.apply_async(outbox=True)
+    assert pending() == 0
+
+
+@on_sqlite
 def test_max_message_bytes_holds_on_another_broker_too(make_site):
     site = make_site(broker_url="memory://", options={"max_message_bytes": "2kB"})
     with pytest.raises(MessageTooLarge):
