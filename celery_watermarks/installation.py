@@ -1,4 +1,4 @@
-"""`install(app)`."""
+"""`install(app)`, and the late acks that it makes an app's default."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from celery import Celery
+from celery.app.annotations import resolve_all
 
 from celery_watermarks import apps, patches, values
 
@@ -51,7 +52,7 @@ class _Defaults(Mapping[str, bool]):
         return iter(self._names if apps.uses_watermarks(self._app) else ())
 
     def __len__(self) -> int:
-        return len(list(self))
+        return sum(1 for _ in self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -64,14 +65,18 @@ def _add_defaults(sender: Celery, **_: Any) -> None:
         conf.maps.insert(-1, defaults)
         conf.defaults.insert(-1, defaults)
     for task in list(sender._tasks.values()):
-        _take_new_defaults(type(task), conf)
+        _take_new_defaults(type(task), sender)
 
 
-def _take_new_defaults(task_class: type, conf: Any) -> None:
+def _take_new_defaults(task_class: type, app: Celery) -> None:
     """For a task that was bound before `install`, and has copied Celery's defaults."""
     # A class's own attributes come first, then the mark of its binding, then what that copied.
     names = list(vars(task_class))
-    copied = names[names.index("__bound__") :] if "__bound__" in names else []
+    if "__bound__" not in names:
+        return
+    copied = set(names[names.index("__bound__") :])
+    # The binding also sets what `task_annotations` gives, which is the user's own choice.
+    copied.difference_update(*resolve_all(app.annotations, task_class))
     for setting, (_, attribute) in _LATE_ACKS.items():
         if attribute in copied:
-            setattr(task_class, attribute, conf[setting])
+            setattr(task_class, attribute, app.conf[setting])

@@ -69,6 +69,27 @@ def test_tasks_bound_before_install_get_late_acks_unless_they_chose():
     assert (default.acks_late, chose.acks_late) == (True, False)
 
 
+@pytest.mark.parametrize(("broker", "annotated"), [(URL, False), ("memory://", True)])
+def test_an_annotation_stands_on_a_task_bound_before_install(broker, annotated):
+    app = new_app(broker=broker)
+    app.conf.task_annotations = {"*": {"acks_late": annotated, "reject_on_worker_lost": annotated}}
+    task = app.task(name="annotated", shared=False)(nothing)
+    app.finalize()
+
+    install(app)
+
+    assert (task.acks_late, task.reject_on_worker_lost) == (annotated, annotated)
+
+
+def test_each_layer_of_the_settings_is_still_a_whole_mapping():
+    app = new_app(broker=URL)
+
+    install(app)
+
+    assert acks(app) == (True, True)
+    assert all(len(layer) == len(dict(layer)) for layer in app.conf.maps)
+
+
 @pytest.mark.parametrize(
     "option", [{"on_saturated": "block"}, {"control": "maybe"}, {"saturation_timeout": -1}]
 )
@@ -80,11 +101,14 @@ def test_a_bad_task_option_fails_at_start(option):
         app.finalize()
 
 
-@pytest.mark.parametrize("option", ["control", "once", "postpone"])
-def test_an_option_that_a_plain_task_would_ignore_is_refused(option):
-    task = new_app(broker=URL).task(name="plain", shared=False, **{option: True})(nothing)
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("control", True), ("once", True), ("postpone", True), ("on_saturated", "wait")],
+)
+def test_an_option_that_a_plain_task_would_ignore_is_refused(option, value):
+    task = new_app(broker=URL).task(name="plain", shared=False, **{option: value})(nothing)
 
-    with pytest.raises(ConfigurationError, match=f"{option}=True, which needs base=WatermarkTask"):
+    with pytest.raises(ConfigurationError, match=f"{option}={value!r}, which needs base=Watermark"):
         task.delay()
 
 
