@@ -23,6 +23,9 @@ _NEEDING_BASE = (("control", True), ("once", True), ("postpone", True), ("on_sat
 
 def send(app: Celery, send_task: partial[Any], options: dict[str, Any]) -> Any:
     """`send_task` is Celery's own, with the app and its positional arguments bound."""
+    if canvas.is_inside_member():
+        with sending.collecting(None):
+            return send(app, send_task, options)
     watch_for_protocol_1(app)
     task = options.get("task_type") or _task_named(app, send_task, options)
     wanted, using = take_outbox_options(options)
@@ -58,6 +61,9 @@ def send_workflow(
     apply_async: Callable[..., Any], signature: Any, *args: Any, **options: Any
 ) -> Any:
     """`apply_async` is that of a chain, a group or a chord."""
+    if canvas.is_inside_member():
+        with sending.collecting(None):
+            return send_workflow(apply_async, signature, *args, **options)
     wanted, using = take_outbox_options(options, signature.options)
     if not wanted:
         return apply_async(signature, *args, **options, **({"using": using} if using else {}))
@@ -132,10 +138,12 @@ def _check_later_steps(options: dict[str, Any]) -> None:
 def _send_and_note(
     app: Celery, send_task: Callable[..., Any], may_wait: bool, /, **options: Any
 ) -> Any:
-    result = producers.send_with_spare(app, send_task, options, may_wait=may_wait)
     if batch := sending.open_batch.get():
+        with canvas.sending_member(batch):
+            result = producers.send_with_spare(app, send_task, options, may_wait=may_wait)
         batch.when_committed(senders.note_send)
     else:
+        result = producers.send_with_spare(app, send_task, options, may_wait=may_wait)
         senders.note_send()
     return result
 

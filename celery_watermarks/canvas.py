@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from celery import Celery
@@ -19,6 +20,8 @@ from celery_watermarks.records import Admission
 from celery_watermarks.transport.sending import Batch, collecting, open_batch
 
 _RETRY_OPTIONS = ("max_retries", "interval_start", "interval_step", "interval_max")
+
+_joining: ContextVar[Batch | None] = ContextVar("joining", default=None)
 
 
 def is_still_generating(tasks: object) -> bool:
@@ -39,6 +42,21 @@ def _apart(signatures: Iterator[Any]) -> Iterator[Any]:
             except StopIteration:
                 return
         yield signature
+
+
+@contextmanager
+def sending_member(batch: Batch) -> Iterator[None]:
+    token = _joining.set(batch)
+    try:
+        yield
+    finally:
+        _joining.reset(token)
+
+
+def is_inside_member() -> bool:
+    """A send that begins inside a member's is a signal handler's or a router's, and no member."""
+    batch = _joining.get()
+    return batch is not None and batch is open_batch.get()
 
 
 @contextmanager

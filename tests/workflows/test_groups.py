@@ -1,8 +1,8 @@
 import pytest
-from celery import chord, current_app, group, signature
+from celery import chord, current_app, group, signals, signature
 from kombu.exceptions import EncodeError
 
-from celery_watermarks import QueueSaturated, install, pressure
+from celery_watermarks import QueueSaturated, feed, install, pressure
 from tests.support.waiting import PATIENCE
 
 SHAPES = {
@@ -141,3 +141,40 @@ def test_what_a_generator_sends_by_itself_is_no_member(make_project, kind):
         kind(members()).delay()
 
     assert project.status("audit").depth == len(sent) > 0
+
+
+@pytest.fixture(params=["before_task_publish", "after_task_publish"])
+def on_publish_of_add(request):
+    signal, connected = getattr(signals, request.param), []
+
+    def connect(action):
+        connected.append(lambda sender, **_: sender == "add" and action())
+        signal.connect(connected[-1])
+
+    yield connect
+    for handler in connected:
+        signal.disconnect(handler)
+
+
+@pytest.mark.parametrize("send", [lambda s: group(s).delay(), lambda s: feed(s, timeout=0)])
+@pytest.mark.parametrize("in_group", [False, True])
+def test_what_a_signal_handler_sends_outlives_a_refusal(
+    make_project, on_publish_of_add, send, in_group
+):
+    project = make_project({"celery": {"hard": 0}})
+    audit, sent = project.noop.s().set(queue="audit"), []
+    on_publish_of_add(lambda: sent.append((group([audit]) if in_group else audit).delay()))
+
+    with pytest.raises(QueueSaturated):
+        send([project.add.s(1, 1)] * 3)
+
+    assert project.status("audit").depth == len(sent) > 0
+
+
+def test_a_signal_handlers_refusal_is_not_the_groups(make_project, on_publish_of_add):
+    project = make_project({"audit": {"hard": 0}})
+    on_publish_of_add(lambda: project.noop.apply_async(queue="audit"))
+
+    group([project.add.s(1, 1)] * 3).delay()
+
+    assert (project.status().depth, project.status("audit").counters["refused"]) == (3, 3)
