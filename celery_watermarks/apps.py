@@ -95,6 +95,12 @@ def status_in_redis(app: Celery, queue: str) -> QueueStatus:
     return status
 
 
+def marks_of(status: QueueStatus) -> Limits:
+    return Limits(
+        soft=status.soft, hard=status.hard, hard_bytes=status.hard_bytes, enforce=status.enforce
+    )
+
+
 def queue_for(
     app: Celery, name: str, args: Sequence[Any], kwargs: Any, options: Mapping[str, Any]
 ) -> str:

@@ -103,10 +103,9 @@ class _Feeder:
             return True
         for queue, count in self._messages.items():
             limits = self._limits_of(queue)
-            pace = limits.soft or (math.inf if limits.hard is None else limits.hard / 2)
-            if count >= min(pace / 4, _MOST_MESSAGES):
+            if count >= _MOST_MESSAGES or (limits.pace is not None and count >= limits.pace / 4):
                 return True
-            if limits.hard_bytes and self._bytes >= limits.hard_bytes / 8:
+            if limits.pace_bytes is not None and self._bytes >= limits.pace_bytes / 4:
                 return True
         return False
 
@@ -137,8 +136,7 @@ class _Feeder:
 
 def _limits_in_force(app: Celery, queue: str) -> Limits:
     try:
-        status = apps.status_in_redis(app, queue)
+        return apps.marks_of(apps.status_in_redis(app, queue))
     except StoreUnavailable:
         # The smallest batch will do, and storing it has the retries.
         return Limits(soft=1)
-    return Limits(soft=status.soft, hard=status.hard, hard_bytes=status.hard_bytes)

@@ -74,8 +74,7 @@ def _reader(app: Celery, queue: str) -> Callable[[], Reading]:
 
         def read_ours() -> Reading:
             status = apps.status_in_redis(app, queue)
-            limits = Limits(soft=status.soft, hard=status.hard, enforce=status.enforce)
-            return Reading(status.depth, limits, status.state)
+            return Reading(status.depth, apps.marks_of(status), status.state)
 
         return read_ours
 

@@ -51,6 +51,16 @@ class Limits:
     def refuses(self) -> bool:
         return self.enforce and (self.hard is not None or self.hard_bytes is not None)
 
+    @property
+    def pace(self) -> int | None:
+        """The depth that paced work stays below, as in `lua/include/admission.lua`."""
+        return self.soft or (None if self.hard is None else (self.hard + 1) // 2)
+
+    @property
+    def pace_bytes(self) -> int | None:
+        """The size that paced work does not pass."""
+        return None if self.hard_bytes is None else self.hard_bytes // 2
+
     def with_ceilings(self) -> Limits:
         def ceiling(given: int | None, hard: int | None) -> int | None:
             return given if given is not None or hard is None else 2 * hard

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from celery import Celery
 from kombu import Producer
 
+from celery_watermarks.limits import Limits
 from celery_watermarks.outbox import bookkeeping
 from celery_watermarks.outbox.parcels import Parcel, queue_named, rebuild_entity
 from celery_watermarks.transport import envelope
@@ -34,12 +34,14 @@ class Room(NamedTuple):
     bytes: int = sys.maxsize
 
 
-def places_for_paced(depth: int, soft: int | None, hard: int | None) -> int:
-    """Paced work stops short of the soft mark, or of half the hard one, like `feed`'s."""
-    if soft is None and hard is None:
-        return sys.maxsize
-    pace = soft or math.ceil((hard or 0) / 2)
-    return max(pace - 1 - depth, 1 if depth == 0 and hard != 0 else 0)
+def room_for_paced(limits: Limits, depth: int, bytes: int) -> Room:
+    """An empty queue takes a message however low its pace is, unless it takes none at all."""
+    pace, pace_bytes = limits.pace, limits.pace_bytes
+    least = 1 if depth == 0 and limits.hard != 0 else 0
+    return Room(
+        sys.maxsize if pace is None else max(pace - 1 - depth, least),
+        sys.maxsize if pace_bytes is None else pace_bytes - bytes,
+    )
 
 
 class Courier(ABC):

@@ -14,7 +14,7 @@ from celery_watermarks.outbox.couriers.base import (
     Kind,
     Room,
     is_passing_reply,
-    places_for_paced,
+    room_for_paced,
 )
 from celery_watermarks.outbox.parcels import Parcel, queue_named
 
@@ -46,10 +46,11 @@ class OtherCourier(Courier):
 
     def _room(self, queue: str) -> Room:
         limits = apps.configured_limits(self._app, queue)
-        if limits.soft is None and limits.hard is None:
+        if limits.pace is None:
             return Room()
         declared = queue_named(self._app, queue)(self._producer.channel).queue_declare()
-        return Room(places_for_paced(declared.message_count, limits.soft, limits.hard))
+        # It does not say how many bytes a queue holds.
+        return Room(room_for_paced(limits, declared.message_count, 0).messages)
 
     def _kind_of(self, error: Exception) -> Kind:
         if isinstance(error, MessageNacked):

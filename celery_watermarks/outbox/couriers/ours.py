@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -19,7 +18,7 @@ from celery_watermarks.errors import (
     StoreUnavailable,
     UnsupportedStore,
 )
-from celery_watermarks.outbox.couriers.base import Courier, Kind, Room, is_routed, places_for_paced
+from celery_watermarks.outbox.couriers.base import Courier, Kind, Room, is_routed, room_for_paced
 from celery_watermarks.outbox.parcels import Parcel
 from celery_watermarks.records import Admission, Outgoing
 from celery_watermarks.transport import sending
@@ -81,8 +80,7 @@ class OurCourier(Courier):
 
     def _room(self, queue: str) -> Room:
         status = apps.status_in_redis(self._app, queue)
-        spare_bytes = status.hard_bytes // 2 - status.bytes if status.hard_bytes else sys.maxsize
-        return Room(places_for_paced(status.depth, status.soft, status.hard), spare_bytes)
+        return room_for_paced(apps.marks_of(status), status.depth, status.bytes)
 
     def _kind_of(self, error: Exception) -> Kind:
         if isinstance(error, QueueSaturated):
