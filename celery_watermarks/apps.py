@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 from weakref import WeakSet
 
-from celery import Celery
+from celery import Celery, Task
 from celery.local import Proxy
 from kombu.common import Broadcast
 from kombu.transport.base import to_rabbitmq_queue_arguments
@@ -19,6 +19,8 @@ from celery_watermarks.scheme import SCHEME
 from celery_watermarks.store.catalog import Snapshot
 from celery_watermarks.transport.link import Link
 from celery_watermarks.transport.topology import declared_limits
+
+SENTINEL_OPTIONS = ("master_name", "min_other_sentinels", "sentinel_kwargs")
 
 installed: WeakSet[Celery] = WeakSet()
 
@@ -55,6 +57,11 @@ def link_of(app: Celery) -> Link:
             "The broker URL cannot be read. Percent-encode [ ] / ? # and @ in its password."
         ) from None
     return link
+
+
+def own_tasks(app: Celery) -> dict[str, Task]:
+    """Without Celery's, which only continue workflows."""
+    return {name: task for name, task in app.tasks.items() if not name.startswith("celery.")}
 
 
 def configured_queues(app: Celery) -> dict[str, Any]:

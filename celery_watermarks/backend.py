@@ -12,8 +12,6 @@ from celery_watermarks.store.address import Address
 from celery_watermarks.transport.options import connection_arguments
 from celery_watermarks.transport.url import parse_url
 
-_SENTINEL_OPTIONS = ("master_name", "min_other_sentinels", "sentinel_kwargs")
-
 
 def _address_of(url: str) -> Address:
     first = parse_url(url.partition(";")[0])
@@ -73,5 +71,5 @@ class SentinelResultBackend(ResultBackend, redis.SentinelBackend):  # type: igno
     @property
     def _transport_options(self) -> dict[str, Any]:
         given = self._brokers_options
-        inherited = {name: given[name] for name in _SENTINEL_OPTIONS if name in given}
+        inherited = {name: given[name] for name in apps.SENTINEL_OPTIONS if name in given}
         return {**inherited, **super()._transport_options}

@@ -1,4 +1,4 @@
-"""Every exception that this package raises."""
+"""The root exception, and those of settings, sends and the store."""
 
 from __future__ import annotations
 

@@ -12,7 +12,6 @@ from celery_watermarks.mailboxes.errors import (
 )
 from celery_watermarks.mailboxes.ingress import Ingress
 from celery_watermarks.mailboxes.mailbox import Mailbox
-from celery_watermarks.mailboxes.mailbox import replay as replay  # for `dead replay`
 from celery_watermarks.mailboxes.source import Source
 
 __all__ = [

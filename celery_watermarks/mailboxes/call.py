@@ -1,4 +1,4 @@
-"""`Call`."""
+"""A call in flight, as its caller holds it."""
 
 from __future__ import annotations
 

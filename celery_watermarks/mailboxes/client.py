@@ -1,4 +1,4 @@
-"""`Client`."""
+"""Sends requests through a mailbox, and gives their replies."""
 
 from __future__ import annotations
 

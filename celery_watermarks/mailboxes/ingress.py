@@ -1,4 +1,4 @@
-"""`Ingress`."""
+"""Binds a source's envelopes to tasks, and runs its dispatcher in the workers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`Mailbox`."""
+"""A durable, ordered log of envelopes, with marks like a queue's."""
 
 from __future__ import annotations
 

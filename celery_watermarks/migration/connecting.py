@@ -15,7 +15,6 @@ from celery_watermarks.store.stock.broker import Stock
 from celery_watermarks.transport.options import read_options
 
 _SCHEMES = {"redis": "redis", "rediss": "rediss", "redis+socket": "unix", "sentinel": "sentinel"}
-_SENTINEL_OPTIONS = ("master_name", "sentinel_kwargs", "min_other_sentinels")
 
 
 def open_stock(app: Celery, url: str) -> Stock:
@@ -33,7 +32,7 @@ def open_stock(app: Celery, url: str) -> Stock:
 
     # The app's credentials and certificates are for its own Redis only.
     is_own = address.location == apps.link_of(app).store.settings.endpoint.label
-    shared = {k: v for k, v in options.items() if is_own or k in _SENTINEL_OPTIONS}
+    shared = {k: v for k, v in options.items() if is_own or k in apps.SENTINEL_OPTIONS}
     use_ssl = app.conf.broker_use_ssl if is_own else None
     endpoint = read_options(replace(address, query=query), shared, use_ssl).store.endpoint
     return Stock(Server(endpoint), keys)

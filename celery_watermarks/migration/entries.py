@@ -7,6 +7,7 @@ import json
 from typing import Any
 from uuid import uuid4
 
+from celery_watermarks import protocol_1
 from celery_watermarks.records import Death, Outgoing
 from celery_watermarks.store.stock.handover import Arrival
 from celery_watermarks.store.stock.unacked import priority_of
@@ -40,7 +41,8 @@ def _outgoing(message: Any, queue: str, id: str) -> Outgoing:
     properties, headers = message["properties"], {**(message.get("headers") or {})}
     route = properties.get("delivery_info") or {}
     body = _body(message.get("body") or "", properties.get("body_encoding"))
-    task = headers if "task" in headers else _protocol_1_fields(message, body)
+    # If its ETA cannot be read here, the worker that receives it will hold it until then.
+    task = headers if "task" in headers else protocol_1.fields_in(body, message.get("content-type"))
     task_id = sending.task_id_of(task)
     opened = {
         "body": body,
@@ -62,15 +64,6 @@ def _body(text: str, encoding: str | None) -> bytes:
     if encoding and encoding.lower() != "utf-8":
         raise ValueError(f"unknown body_encoding {encoding!r}")
     return text.encode()
-
-
-def _protocol_1_fields(message: Any, body: bytes) -> dict[str, Any]:
-    """If the body is not JSON, the worker that receives it will hold it until its ETA."""
-    try:
-        fields = json.loads(body) if message.get("content-type") == "application/json" else None
-        return fields if isinstance(fields, dict) and "task" in fields else {}
-    except (RecursionError, ValueError):
-        return {}
 
 
 def entry_of(stored: bytes, task_id: str) -> tuple[int, bytes]:

@@ -10,9 +10,8 @@ from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.limits import MAILBOX_PREFIX
-from celery_watermarks.mailboxes.showing import show
 from celery_watermarks.operations.queues import check_exists
-from celery_watermarks.operations.summaries import Summary, redactor, summarise
+from celery_watermarks.operations.summaries import Summary, summarise, summarise_mail
 from celery_watermarks.records import CONTROL_LANE
 from celery_watermarks.store.peeking import Held, Stage, held_in, logged_in
 
@@ -39,17 +38,12 @@ def peek(app: Celery, queue: str, stages: Sequence[Stage] = STAGES) -> Iterator[
     store = apps.link_of(app).store
     if queue.startswith(MAILBOX_PREFIX):
         for held in logged_in(store.session, queue) if "ready" in stages else ():
-            yield _glimpse(held, "ready", _summary_of_envelope(app, held.envelope))
+            yield _glimpse(held, "ready", summarise_mail(app, held.envelope))
         return
     now = store.catalog.read().now
     for stage in dict.fromkeys(stages):
         for held in held_in(store.session, queue, stage, now):
             yield _glimpse(held, stage, summarise(app, held.envelope, held.task_id))
-
-
-def _summary_of_envelope(app: Celery, envelope: bytes) -> Summary:
-    shown = show(envelope)
-    return Summary(shown.route, redactor(app, shown.route)(shown.payload)) if shown else Summary()
 
 
 def _glimpse(held: Held, stage: Stage, shown: Summary) -> Glimpse:

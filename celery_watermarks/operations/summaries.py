@@ -65,7 +65,7 @@ def task_name_of(stored: bytes, task_id: str) -> str | None:
 
 def summarise(app: Celery, stored: bytes, task_id: str) -> Summary:
     if not (opened := _open(stored, task_id)):
-        return _summarise_mail(app, stored)
+        return summarise_mail(app, stored)
     task, headers, body = _task_name(opened), opened.headers, _json_body(opened)
     args, kwargs, embedded = body, None, None
     if task and isinstance(body, list) and len(body) == 3:
@@ -81,7 +81,7 @@ def summarise(app: Celery, stored: bytes, task_id: str) -> Summary:
     return Summary(task, shown[0], shown[1], bool(in_chord), headers)
 
 
-def _summarise_mail(app: Celery, stored: bytes) -> Summary:
+def summarise_mail(app: Celery, stored: bytes) -> Summary:
     if not (shown := show(stored)):
         return Summary()
     args = redactor(app, shown.route)(as_text(shown.payload))[:_LONGEST_TEXT]

@@ -6,8 +6,6 @@ that do so, in the worker's main process.
 
 from __future__ import annotations
 
-import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,13 +14,10 @@ from typing import Any
 
 from celery.exceptions import Ignore, Reject, Retry, Terminated, WorkerLostError
 
-from celery_watermarks import archives
-from celery_watermarks.records import Death, Letter
-from celery_watermarks.transport import envelope, sending
+from celery_watermarks.records import Death
 from celery_watermarks.transport.message import Message
+from celery_watermarks.worker import archiving
 from celery_watermarks.worker.escapes import Escaped
-
-logger = logging.getLogger("celery_watermarks")
 
 Method = Callable[..., Any]
 
@@ -120,51 +115,6 @@ def _settling_last(request: Any, fate: _Fate, *, expected: bool = False) -> Iter
             message.death, message.waiters_know = fate.death, fate.waiters_know
             # Another broker cannot bury it, nor can this one after an early ack.
             if not isinstance(message, Message) or (request.acknowledged and not held):
-                _archive(request, fate.death)
+                archiving.record(request, fate.death)
         for settle, args in held:
             settle(*args)
-
-
-def _archive(request: Any, death: Death) -> None:
-    if not (archive := archives.of(request.app)):
-        return
-    # An early ack may still be on its way, and must not make a second letter.
-    request.message.may_be_buried = False
-    message, route = request.message, request.message.delivery_info or {}
-    exchange, routing_key = route.get("exchange") or "", route.get("routing_key") or ""
-    body = message.body.encode() if isinstance(message.body, str) else bytes(message.body)
-    opened = envelope.Envelope(
-        body,
-        message.content_type,
-        message.content_encoding,
-        # Kombu has decompressed the body.
-        {name: value for name, value in message.headers.items() if name != "compression"},
-        {name: value for name, value in message.properties.items() if name in _KEPT_PROPERTIES},
-        exchange,
-        routing_key,
-    )
-    try:
-        task_id = sending.task_id_of({"id": request.id})
-        letter = Letter(
-            id=sending.new_publish_id(),
-            queue=_queue_of(request.app, exchange, routing_key),
-            buried_at=time.time(),
-            starts=1,
-            task_id=task_id,
-            envelope=envelope.encode(opened, task_id),
-            **death._replace(worker=request.hostname).shortened()._asdict(),
-        )
-        archive.add([letter])
-    except Exception:
-        logger.exception("Could not record task %s[%s] as a dead letter.", request.name, request.id)
-
-
-_KEPT_PROPERTIES = ("correlation_id", "delivery_mode", "priority", "reply_to")
-
-
-def _queue_of(app: Any, exchange: str, routing_key: str) -> str:
-    """A message names its route, not the queue that it came from."""
-    for name, queue in app.amqp.queues.consume_from.items():
-        if exchange and (queue.exchange.name, queue.routing_key) == (exchange, routing_key):
-            return str(name)
-    return routing_key

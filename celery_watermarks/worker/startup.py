@@ -1,21 +1,16 @@
-"""Prepares a worker, and says which guarantees its settings give."""
+"""Prepares a worker, and each child of its pool."""
 
 from __future__ import annotations
 
-import logging
 import sys
-from collections.abc import Collection
 from typing import Any
 
-from celery import Celery, current_app
+from celery import current_app
 
 from celery_watermarks import apps, senders
+from celery_watermarks.worker import guarantees
 from celery_watermarks.worker.bodies import mark_bodies
 from celery_watermarks.worker.stranded import warn_of_stock_messages
-
-logger = logging.getLogger("celery_watermarks")
-
-_TASKS_NAMED = 5
 
 
 def note_worker(worker: Any) -> None:
@@ -46,43 +41,4 @@ def on_worker_ready(sender: Any, **_: Any) -> None:
     if not apps.uses_watermarks(app):
         return
     warn_of_stock_messages(app)
-    settings = apps.link_of(app).store.settings
-    kept = ["marks", "scheduling in Redis", f"leases of {settings.lease_seconds:g} s"]
-    given_up = []
-    early = _tasks_without(app, "acks_late")
-    unrecovered = _tasks_without(app, "reject_on_worker_lost", unless_in=early)
-    if early:
-        given_up.append(
-            f"recovery of running tasks, delivery_limit and `failed` letters for {_some(early)} "
-            "(acks_late is off)"
-        )
-    if unrecovered:
-        given_up.append(
-            f"recovery after a pool child dies for {_some(unrecovered)} (reject_on_worker_lost is "
-            "off)"
-        )
-    if not given_up:
-        kept.append(f"recovery of running tasks (at least once, {settings.delivery_limit} starts)")
-    if app in apps.installed:
-        kept += ["the ceiling on sends from tasks", "whole groups"]
-    else:
-        given_up.append("the ceiling on sends from tasks, and whole groups (call install(app))")
-    logger.log(
-        logging.WARNING if given_up else logging.INFO,
-        "Guarantees on: %s. Off: %s.",
-        ", ".join(kept),
-        "; ".join(given_up) or "none",
-    )
-
-
-def _tasks_without(app: Celery, option: str, unless_in: Collection[str] = ()) -> list[str]:
-    return sorted(
-        name
-        for name, task in app.tasks.items()
-        if not name.startswith("celery.") and not getattr(task, option) and name not in unless_in
-    )
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _TASKS_NAMED
-    return ", ".join(names[:_TASKS_NAMED]) + (f" and {more} more" if more > 0 else "")
+    guarantees.announce(app)

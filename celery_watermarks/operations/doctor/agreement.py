@@ -8,9 +8,10 @@ from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.limits import Limits
-from celery_watermarks.operations.doctor.findings import Finding, some_of
+from celery_watermarks.operations.doctor.findings import Finding
 from celery_watermarks.store.catalog import Change
 from celery_watermarks.store.snapshot import Snapshot
+from celery_watermarks.wording import some_of
 
 _REMEMBERED_SECONDS = 24 * 60 * 60
 _REMEDY = "Give every process the same `watermarks` setting, or leave it out of all apps but one."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,8 +18,6 @@ CHECKS = {
 }
 """What each check has shown if it finds nothing."""
 
-_MOST_NAMED = 5
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -28,8 +25,3 @@ class Finding:
     level: Level
     problem: str
     remedy: str
-
-
-def some_of(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -8,10 +8,12 @@ from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.limits import MAILBOX_PREFIX
-from celery_watermarks.operations.doctor.findings import Finding, some_of
+from celery_watermarks.operations.doctor.findings import Finding
 from celery_watermarks.operations.queues import queues_in_settings, unattended
 from celery_watermarks.records import QueueStatus
 from celery_watermarks.store.stock.stranded import stranded
+from celery_watermarks.wording import some_of
+from celery_watermarks.worker.guarantees import tasks_at_risk
 
 
 def check_acks(app: Celery) -> Iterator[Finding]:
@@ -22,9 +24,8 @@ def check_acks(app: Celery) -> Iterator[Finding]:
             f"Importing the app's tasks raised {type(error).__name__}, so some are not checked."
         )
         yield Finding("acks", "warning", problem, "Start a worker to see the traceback.")
-    tasks = {name: task for name, task in app.tasks.items() if not name.startswith("celery.")}
-    early = sorted(name for name, task in tasks.items() if not task.acks_late)
-    if early or not (tasks or app.conf.task_acks_late):
+    early, unrecovered = tasks_at_risk(app)
+    if early or not (apps.own_tasks(app) or app.conf.task_acks_late):
         yield Finding(
             "acks",
             "error",
@@ -32,8 +33,7 @@ def check_acks(app: Celery) -> Iterator[Finding]:
             "starts, and is lost if its worker dies.",
             "Call install(app), and remove task_acks_late=False and acks_late=False.",
         )
-    late = (name for name in tasks if name not in early)
-    if unrecovered := sorted(name for name in late if not tasks[name].reject_on_worker_lost):
+    if unrecovered:
         yield Finding(
             "acks",
             "warning",

@@ -9,11 +9,12 @@ from celery import Celery
 from celery_watermarks import apps
 from celery_watermarks.errors import StoreError
 from celery_watermarks.limits import Limits, matching
-from celery_watermarks.operations.doctor.findings import Finding, Level, some_of
+from celery_watermarks.operations.doctor.findings import Finding, Level
 from celery_watermarks.records import QueueStatus
 from celery_watermarks.store.health import Master, masters
 from celery_watermarks.store.snapshot import Snapshot
 from celery_watermarks.store.tallies import INGRESS_BYTES
+from celery_watermarks.wording import some_of
 
 _SMALL_MESSAGE_BYTES = 300
 _SETTINGS = {"eviction": "maxmemory-policy", "persistence": "appendonly", "memory": "maxmemory"}

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from celery_watermarks import protocol_1
 from celery_watermarks.records import Letter, Outgoing
 from celery_watermarks.transport import envelope, sending
 
@@ -39,7 +40,9 @@ def revive(letter: Letter, publish_id: str, target: str) -> Outgoing:
     opened.headers[HISTORY] = [*earlier_deaths(opened.headers), death][-_MOST_DEATHS_KEPT:]
     opened.properties.pop("expiration", None)
     opened.properties.pop(sending.FIRST_POSTPONED_AT, None)
-    fields = opened.headers if "task" in opened.headers else _protocol_1_fields(opened)
+    fields = opened.headers
+    if "task" not in fields:
+        fields = protocol_1.fields_in(opened.body, opened.content_type)
     if fields:
         fields["retries"] = 0
         if 0 < sending.due_ms_of({"eta": fields.get("expires")}) <= time.time() * 1000:
@@ -52,12 +55,3 @@ def revive(letter: Letter, publish_id: str, target: str) -> Outgoing:
     sealed = envelope.encode(opened, letter.task_id)
     lane, due_ms = sending.lane_of(opened.properties), sending.due_ms_of(fields)
     return Outgoing(target, publish_id, letter.task_id, sealed, lane=lane, due_ms=due_ms)
-
-
-def _protocol_1_fields(opened: envelope.Envelope) -> dict[str, Any]:
-    """They are in the body, which is opened only if it is JSON."""
-    try:
-        body = json.loads(opened.body) if opened.content_type == "application/json" else None
-    except (RecursionError, ValueError):
-        return {}
-    return body if isinstance(body, dict) and "task" in body and "id" in body else {}
