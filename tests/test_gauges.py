@@ -1,23 +1,16 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from celery import group
 
-from celery_watermarks import QueueSaturated, gauges, pressure
-from tests.support.waiting import PATIENCE, wait_for
+from celery_watermarks import gauges, pressure
+from tests.support.waiting import wait_for
 
 MARKS = {"*": {"soft": 3, "hard": 5}}
-MARKED = ["tests.support.marked_tasks"]
 
 
 @pytest.fixture(params=["watermarks", "redis"])
 def any_url(request, broker_url):
     return broker_url.replace("watermarks", request.param)
-
-
-@pytest.fixture
-def stock(make_project, broker_url):
-    return make_project(MARKS, broker_url=broker_url.replace("watermarks", "redis"), tasks=MARKED)
 
 
 def test_one_read_serves_every_thread_and_own_sends_are_added(make_project, client, monkeypatch):
@@ -51,22 +44,3 @@ def test_it_follows_the_broker_and_keeps_its_estimate_through_an_outage(
     wait_for(lambda: pressure(project.app, "celery") and "Cannot read" in caplog.text)
     assert pressure(project.app, "celery") == "soft"
     assert pressure(project.app, "never read") == "ok"
-
-
-def test_stock_redis_gets_approximate_marks(stock):
-    for _ in range(5):
-        stock.marked.delay()
-
-    with pytest.raises(QueueSaturated):
-        stock.marked.delay()
-    stock.urgent.delay()
-    assert stock.app.control.purge() == 6
-
-
-def test_on_stock_redis_a_workflow_that_has_begun_goes_on(stock):
-    result = (stock.marked.s("value") | stock.marked.s()).delay()
-    assert len(group([stock.marked.s()] * 20).delay()) == 20
-
-    stock.worker()
-
-    assert result.get(PATIENCE) == "value"

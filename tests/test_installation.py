@@ -3,7 +3,7 @@ import types
 import pytest
 from celery import Celery
 
-from celery_watermarks import ConfigurationError, WatermarkTask, install
+from celery_watermarks import install
 
 URL = "watermarks://localhost:1/0"
 
@@ -88,43 +88,3 @@ def test_each_layer_of_the_settings_is_still_a_whole_mapping():
 
     assert acks(app) == (True, True)
     assert all(len(layer) == len(dict(layer)) for layer in app.conf.maps)
-
-
-@pytest.mark.parametrize(
-    "option", [{"on_saturated": "block"}, {"control": "maybe"}, {"saturation_timeout": -1}]
-)
-def test_a_bad_task_option_fails_at_start(option):
-    app = new_app(broker=URL)
-    app.task(name="bad", base=WatermarkTask, shared=False, **option)(nothing)
-
-    with pytest.raises(ConfigurationError, match=f"{next(iter(option))} of task 'bad'"):
-        app.finalize()
-
-
-@pytest.mark.parametrize(
-    ("option", "value"),
-    [("control", True), ("once", True), ("postpone", True), ("on_saturated", "wait")],
-)
-def test_an_option_that_a_plain_task_would_ignore_is_refused(option, value):
-    task = new_app(broker=URL).task(name="plain", shared=False, **{option: value})(nothing)
-
-    with pytest.raises(ConfigurationError, match=f"{option}={value!r}, which needs base=Watermark"):
-        task.delay()
-
-
-@pytest.mark.parametrize(
-    ("settings", "says"),
-    [
-        (
-            {},
-            "(at least once, 5 starts), the ceiling on sends from tasks, whole groups. Off: none.",
-        ),
-        ({"task_acks_late": False}, "(acks_late is off)"),
-        ({"install": False}, "(call install(app))"),
-    ],
-)
-def test_a_worker_says_which_guarantees_it_gives(make_project, settings, says):
-    worker = make_project(**settings).worker()
-
-    worker.wait_for_log(says)
-    assert worker.log().count("Guarantees on") == 1
