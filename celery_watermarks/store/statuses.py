@@ -56,6 +56,9 @@ class Description:
         growth = inflow.rate - outflow
         byte_growth = inflow.byte_rate - outflow * size / held if held else 0
         full_in = _soonest((limits.hard, depth, growth), (limits.hard_bytes, size, byte_growth))
+        # Sends are smoothed for longer than acks, so a drained burst would still look like growth.
+        if not ready + scheduled:
+            full_in = None
         return QueueStatus(
             name=self._queue,
             state=state,

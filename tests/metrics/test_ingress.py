@@ -76,6 +76,18 @@ def test_a_draining_queue_tells_when_it_is_empty(make_project, client):
     assert status.full_in is None
 
 
+def test_a_queue_in_which_nothing_waits_is_not_filling(make_project):
+    project = make_project({"*": {"hard": 100}})
+    for _ in range(30):
+        project.noop.delay()
+    assert project.status().full_in
+
+    project.app.control.purge()
+
+    assert project.status().ingress_rate > project.status().drain_rate
+    assert project.status().full_in is None
+
+
 def test_producers_are_listed_busiest_first(make_project):
     project = make_project()
     for node, size in (("quiet", 100), ("flood", 9000), ("quiet", 100)):
