@@ -74,6 +74,7 @@ def apply_to_worker() -> None:
     from celery.worker.request import Request
 
     _wrap(AsynPool, "register_with_event_loop", interruptions.watch_children, "hub")
+    _wrap(AsynPool, "flush", interruptions.flush_pool)
     _wrap(Request, "on_failure", deaths.on_failure, "exc_info")
     _wrap(Request, "on_timeout", deaths.on_timeout, "soft", "timeout")
     _wrap(Request, "_announce_revoked", deaths.on_revoked, "expired")

@@ -62,6 +62,19 @@ def watch_children(original: Callable[..., Any], pool: Any, hub: Any) -> None:
         hub.call_repeatedly(lease_seconds / 4, pool.maintain_pool)
 
 
+def flush_pool(original: Callable[..., Any], pool: Any) -> None:
+    """At a reconnect Celery 5.6 forgets its running jobs, and would never acknowledge them."""
+    running = {number: job for number, job in pool._cache.items() if job._accepted}
+    original(pool)
+    if not apps.uses_watermarks(current_app):
+        return
+    for number, job in running.items():
+        if number not in pool._cache and not job.ready():
+            pool._cache[number] = job
+            if job._write_to and job._write_to._is_alive():
+                pool._busy_workers.add(job._write_to.inqW_fd)
+
+
 def return_chord_part(
     original: Callable[..., Any], backend: Any, request: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
