@@ -66,6 +66,8 @@ class Claim:
     """Seconds until the queue should be asked again, even if nothing wakes the consumer."""
     has_untold: bool = False
     messages: list[Claimed] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
+    """One for each message."""
 
 
 def _chunks(items: list[Any], size: int = MOST_PER_SCRIPT) -> Iterator[list[Any]]:
@@ -158,4 +160,5 @@ class Leasing:
             for id, stored, flags in zip(flat[::3], flat[1::3], flat[2::3], strict=True)
         ]
         due_in = None if due_ms < 0 else due_ms / 1000
-        return Claim(queue, token, following.decode(), due_in, bool(untold), messages)
+        holds = [Hold(queue, id, token) for id in flat[::3]]
+        return Claim(queue, token, following.decode(), due_in, bool(untold), messages, holds)

@@ -135,20 +135,28 @@ class Queues(RuleBasedStateMachine):
         self.store.publishing._declined_until.clear()
         self.store.publishing.publish([message.outgoing])
 
+    @rule(target=holds, finished=st.lists(holds, min_size=1, max_size=3), amount=st.integers(1, 4))
+    def acknowledge_and_claim(self, finished, amount):
+        for hold in finished:
+            if message := self.current(hold):
+                del self.held[hold.queue][message.outgoing.id]
+        return self.claim(finished[0].queue, amount, finished)
+
     @rule(target=holds, queue=queues, amount=st.integers(1, 4))
-    def claim(self, queue, amount):
+    def claim(self, queue, amount, finished=()):
         expected = self.in_state(queue, "ready")[:amount]
         alone = [position for position, message in enumerate(expected) if message.alone]
         expected = expected[: alone[0] + 1] if alone else expected
 
-        [claim] = self.store.leasing.claim([Want(queue, amount)])
+        acks = map(leasing.acknowledgement, dict.fromkeys(finished))
+        [claim] = self.store.leasing.claim([Want(queue, amount)], acks)
 
         assert [(got.id.decode(), got.envelope, got.alone) for got in claim.messages] == [
             (message.outgoing.id, message.outgoing.envelope, message.alone) for message in expected
         ]
         for message in expected:
             message.state, message.token = "leased", claim.token
-        return multiple(*(Hold(queue, got.id, claim.token) for got in claim.messages))
+        return multiple(*claim.holds)
 
     @rule(hold=holds, with_a_claim=st.booleans())
     def acknowledge(self, hold, with_a_claim):

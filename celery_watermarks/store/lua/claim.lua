@@ -7,11 +7,17 @@
 --     `next` is 'control', 'ordinary' or 'none'. Each message is an id, the message, and flags:
 --     `d` redelivered, `a` alone, `r` revoked.
 --   {'stale', {}}: the queue's limits need resolving.
---include queue acknowledge
+--include usual_claim
 
 local MOST_BYTES_AT_ONCE = 4000000
 
 local wanted, token, lease_ends = tonumber(ARGV[3]), ARGV[4], now + ARGV[5]
+local outcome = usual_claim(wanted, token, lease_ends, MOST_BYTES_AT_ONCE)
+if outcome then
+  return outcome
+end
+-- Defining a function costs as much as a command, so each is included as late as it can be.
+--include queue acknowledge
 
 -- The first `limit` ready messages, merged from both sets in order of place.
 local function heads(q, limit)
@@ -86,7 +92,6 @@ if not is_current(q, ARGV[1], tonumber(ARGV[2])) then
 end
 acknowledge(q, 8)
 local untold, is_due = false, now >= q.due_at
--- Defining a function costs as much as a command, so what is seldom needed is included late.
 if is_due or q.episode then
   --include episode
   if is_due then

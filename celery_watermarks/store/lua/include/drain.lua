@@ -1,12 +1,8 @@
--- The drain rate: a leaky integrator over acknowledgements.
-
-local DRAIN_TAU_MS = 10 * 1000
+-- Records acknowledgements, and gives their rate.
+--include drain_level
 
 local function read_drain(q)
-  local drain = redis.call('HMGET', q.keys.meta, 'drain', 'drain_at', 'drain_since')
-  local elapsed = math.max(now - (tonumber(drain[2]) or 0), 0)
-  local level = (tonumber(drain[1]) or 0) * math.exp(-elapsed / DRAIN_TAU_MS)
-  return level, level > 0.01 and tonumber(drain[3]) or now
+  return drain_level(unpack(redis.call('HMGET', q.keys.meta, 'drain', 'drain_at', 'drain_since')))
 end
 
 local function record_drain(q, amount)

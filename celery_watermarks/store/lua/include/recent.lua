@@ -1,8 +1,7 @@
 -- The ids of messages that have left the queue, so that a repeated publish stores nothing.
 -- Scores say when to forget.
+--include recent_bounds
 
-local RECENT_MS = 5 * 60 * 1000
-local MOST_REMEMBERED = 100000
 local MOST_FORGOTTEN_AT_ONCE = 2000
 
 local function forget_old(key)
@@ -23,8 +22,7 @@ local function remember(q, ids)
   end
   redis.call('ZADD', q.keys.recent, unpack(entries))
   remind(q, now + RECENT_MS)
-  -- Trimming once in 256 ids keeps up, for next to nothing.
-  if redis.call('HINCRBY', q.keys.meta, 'remembered', #ids) % 256 < #ids then
+  if redis.call('HINCRBY', q.keys.meta, 'remembered', #ids) % TRIM_EVERY < #ids then
     forget_old(q.keys.recent)
   end
 end
