@@ -64,6 +64,9 @@ class Channel(channel.Channel):
     def idle_slots(self) -> int | None:
         return self._task_consumer.idle_slots() if self._task_consumer else None
 
+    def catch_up(self) -> bool:
+        return bool(self._task_consumer and self._task_consumer.catch_up())
+
     def running_messages(self) -> dict[int, Callable[[], bool]]:
         return self._task_consumer.running_on(self) if self._task_consumer else {}
 

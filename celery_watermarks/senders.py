@@ -6,8 +6,6 @@ here admits a message rather than loses one.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -23,6 +21,16 @@ class Sender:
     all_or_none: bool = False
     """Once it has sent anything, nothing more may be refused."""
 
+    # Not `contextmanager`, which is slow enough to show around each task's body.
+    def __enter__(self) -> Sender:
+        self._outer, self._token = _marked.get(), _marked.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _marked.reset(self._token)
+        if self._outer and self.has_sent:
+            self._outer.has_sent = True
+
 
 _marked: ContextVar[Sender | None] = ContextVar("sender", default=None)
 _process_is_a_worker = False
@@ -36,16 +44,9 @@ def current() -> Sender:
     return Sender(Admission.ORDINARY)
 
 
-@contextmanager
-def sending_as(admission: Admission, *, all_or_none: bool = False) -> Iterator[Sender]:
-    outer, sender = _marked.get(), Sender(admission, all_or_none=all_or_none)
-    token = _marked.set(sender)
-    try:
-        yield sender
-    finally:
-        _marked.reset(token)
-        if outer and sender.has_sent:
-            outer.has_sent = True
+def sending_as(admission: Admission, *, all_or_none: bool = False) -> Sender:
+    """For a `with` block."""
+    return Sender(admission, False, all_or_none)
 
 
 def note_send() -> None:

@@ -12,6 +12,7 @@ from kombu.transport import base, virtual
 
 from celery_watermarks.errors import NotStored
 from celery_watermarks.records import Admission, Claimed
+from celery_watermarks.transport.consumers import Consumers
 from celery_watermarks.transport.intake import Consumer, Intake
 from celery_watermarks.transport.link import Link
 from celery_watermarks.transport.message import Message as ReceivedMessage
@@ -39,6 +40,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         self._dispatcher = connection.dispatcher
         self._publisher = Publisher(self.link, self._topology)
         self._intake = Intake(self, self.link, self._topology, self._dispatcher)
+        self._consuming = Consumers(self, self._topology, self._dispatcher, self._intake)
 
     # What the layer that knows Celery's workers overrides.
 
@@ -53,6 +55,10 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def idle_slots(self) -> int | None:
         """How many more messages the application could start now, if that is known."""
         return None
+
+    def catch_up(self) -> bool:
+        """Whether the next message may follow the last before the application's loop has a turn."""
+        return False
 
     def running_messages(self) -> dict[int, Callable[[], bool]]:
         """The delivery tags that outlive this channel, each with a test that it still runs."""
@@ -155,11 +161,11 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         self, queue: str, no_ack: bool, callback: Callable[..., Any], consumer_tag: str, **_: Any
     ) -> str:
         consumer_tag = consumer_tag or str(uuid4())
-        self._intake.consume(consumer_tag, Consumer(queue, bool(no_ack), callback))
+        self._consuming.add(consumer_tag, Consumer(queue, bool(no_ack), callback))
         return consumer_tag
 
     def basic_cancel(self, consumer_tag: str) -> None:
-        self._intake.cancel(consumer_tag)
+        self._consuming.cancel(consumer_tag)
 
     def basic_get(self, queue: str, no_ack: bool = False, **_: Any) -> Any:
         return self._intake.get(queue, no_ack)
@@ -181,5 +187,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
 
     def close(self) -> None:
         if not self.closed:
-            self._intake.close()
+            self._consuming.cancel_all()
+            if self._dispatcher.inherited:
+                self.qos.unsettled.clear()
+            else:
+                self.qos.let_go()
         super().close()

@@ -1,7 +1,7 @@
 """Drives one connection's consumers, from Kombu's event loop or from `drain_events`.
 
-It delivers one message a step. On the solo pool a delivery runs the whole task, and Celery needs
-a turn in between to acknowledge it, answer remote control and notice a shutdown.
+A step delivers one message, or those that fit in a millisecond. On the solo pool a delivery runs
+the whole task, and Celery needs a turn in between to answer remote control and notice a shutdown.
 """
 
 from __future__ import annotations
@@ -11,17 +11,15 @@ import os
 import selectors
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.store import Store
-from celery_watermarks.store.subscriber import Push, Subscriber
+from celery_watermarks.store.subscriber import Subscriber
 from celery_watermarks.transport.bell import Bell
+from celery_watermarks.transport.listening import Listener, Listening
 
-_PUSHES_PER_POLL = 100
 # A signal does not end the hub's poll, so this is how late a worker may notice a shutdown.
 _LONGEST_POLL = 0.5
 
@@ -37,22 +35,11 @@ class Source(Protocol):
         """Returns whether it delivered a message."""
 
 
-class Listener(NamedTuple):
-    name: bytes
-    is_broadcast: bool
-    """A broadcast is a delivery, and has a pattern for its name. Otherwise it is a wake-up."""
-    callback: Callable[[Push], bool | None]
-
-
 class Dispatcher:
     def __init__(self, store: Store) -> None:
-        self._store = store
         self._pid = os.getpid()
         self._sources: deque[Source] = deque()
-        self._listeners: dict[bytes, list[Listener]] = {}
-        self._broadcasts: deque[tuple[Listener, Push]] = deque()
-        self._subscriber: Subscriber | None = None
-        self._may_have_pushes = False
+        self._listening = Listening(store, self._watch, self._unwatch)
         self._bell: Bell | None = None
         self._hub: Any = None
         self._timer_at = math.inf
@@ -73,19 +60,11 @@ class Dispatcher:
             self._sources.remove(source)
 
     def listen(self, listener: Listener) -> None:
-        if listener.name not in self._listeners:
-            self._subscribe(listener)
-        self._listeners.setdefault(listener.name, []).append(listener)
-        self._may_have_pushes = True
+        self._listening.add(listener)
         self.nudge()
 
     def unlisten(self, listener: Listener) -> None:
-        remaining = [other for other in self._listeners.pop(listener.name, ()) if other != listener]
-        if remaining:
-            self._listeners[listener.name] = remaining
-        elif self._subscriber and not self.inherited:
-            with suppress(StoreUnavailable):
-                self._subscriber.unsubscribe(listener.name, pattern=listener.is_broadcast)
+        self._listening.remove(listener, tell_redis=not self.inherited)
 
     def nudge(self) -> None:
         """A source may have become ready. The thread that steps will see that by itself."""
@@ -97,7 +76,7 @@ class Dispatcher:
         bell = self._bell = self._bell or Bell()
         self._stepping_thread = threading.get_ident()
         while True:
-            self._may_have_pushes = True
+            self._listening.may_have_pushes = True
             if self._step():
                 return
             bell.silence()
@@ -108,53 +87,39 @@ class Dispatcher:
             if (wake_at := min(ready_at, deadline)) > now:
                 with selectors.DefaultSelector() as selector:
                     selector.register(bell.fileno(), selectors.EVENT_READ)
-                    if self._subscriber and self._listeners:
-                        selector.register(self._subscriber.fileno(), selectors.EVENT_READ)
+                    if self._listening.subscriber and self._listening.listeners:
+                        selector.register(self._listening.subscriber.fileno(), selectors.EVENT_READ)
                     selector.select(min(wake_at - now, 60))
 
     def attach(self, hub: Any) -> None:
         self._hub, self._stepping_thread = hub, threading.get_ident()
         self._bell = self._bell or Bell()
         hub.add_reader(self._bell.fileno(), self._on_bell)
-        if self._subscriber:
-            hub.add_reader(self._subscriber.fileno(), self._on_push)
+        if self._listening.subscriber:
+            self._watch(self._listening.subscriber)
         hub.on_tick.add(self._before_poll)
 
     def detach(self) -> None:
         if self._hub and not self.inherited:
             self._hub.on_tick.discard(self._before_poll)
             self._stop_watching(self._bell, self._on_bell)
-            self._stop_watching(self._subscriber, self._on_push)
+            self._stop_watching(self._listening.subscriber, self._on_push)
         self._hub = None
 
     def close(self) -> None:
         self.detach()
-        for resource in (self._bell, self._subscriber):
-            if resource:
-                resource.close()
-        self._bell = self._subscriber = None
-        self._listeners.clear()
-        self._broadcasts.clear()
+        self._listening.close()
+        if self._bell:
+            self._bell.close()
+        self._bell = None
 
-    def _subscribe(self, listener: Listener) -> None:
-        if self._subscriber:
-            try:
-                self._subscriber.subscribe(listener.name, pattern=listener.is_broadcast)
-                return
-            except StoreUnavailable:
-                # With nobody listening nothing was missed, so a new connection is as good.
-                if self._listeners:
-                    raise
-                self._drop_subscriber()
-        self._subscriber = self._store.subscriber()
+    def _watch(self, subscriber: Subscriber) -> None:
         if self._hub:
-            self._hub.add_reader(self._subscriber.fileno(), self._on_push)
-        self._subscriber.subscribe(listener.name, pattern=listener.is_broadcast)
+            self._hub.add_reader(subscriber.fileno(), self._on_push)
 
-    def _drop_subscriber(self) -> None:
+    def _unwatch(self, subscriber: Subscriber) -> None:
         if self._hub:
-            self._stop_watching(self._subscriber, self._on_push)
-        self._subscriber = None
+            self._stop_watching(subscriber, self._on_push)
 
     def _stop_watching(self, watched: Bell | Subscriber | None, callback: Any) -> None:
         # A closed socket's number may belong to something else by now.
@@ -162,46 +127,22 @@ class Dispatcher:
             self._hub.remove(watched.fileno())
 
     def _ready_at(self) -> float:
-        if self._broadcasts or (self._may_have_pushes and self._subscriber):
-            return 0
-        ready_at = self._subscriber.check_at if self._subscriber else math.inf
+        ready_at = self._listening.ready_at()
         for source in self._sources:
             ready_at = min(ready_at, source.ready_at())
         return ready_at
 
     def _step(self) -> bool:
-        if self._subscriber and not self._broadcasts:
-            self._read_pushes(self._subscriber)
-        while self._broadcasts:
-            listener, push = self._broadcasts.popleft()
-            if listener in self._listeners.get(listener.name, ()) and listener.callback(push):
-                return True
+        if self._listening.step():
+            return True
         for _ in range(len(self._sources)):
             self._sources.rotate(-1)
             if self._sources and self._sources[-1].step():
                 return True
         return False
 
-    def _read_pushes(self, subscriber: Subscriber) -> None:
-        if not self._may_have_pushes and monotonic() < subscriber.check_at:
-            return
-        try:
-            pushes = subscriber.poll(_PUSHES_PER_POLL)
-        except StoreUnavailable:
-            if self._listeners:
-                raise
-            self._drop_subscriber()
-            return
-        self._may_have_pushes = len(pushes) >= _PUSHES_PER_POLL
-        for push in pushes:
-            for listener in self._listeners.get(push.subscription, ()):
-                if listener.is_broadcast:
-                    self._broadcasts.append((listener, push))
-                else:
-                    listener.callback(push)
-
     def _on_push(self) -> None:
-        self._may_have_pushes = True
+        self._listening.may_have_pushes = True
         self._step()
 
     def _on_bell(self) -> None:

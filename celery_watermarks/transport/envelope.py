@@ -16,6 +16,9 @@ _TASK = b"\x02"
 
 _dump = JSONEncoder(separators=(",", ":")).encode
 _load = json.JSONDecoder(object_hook=object_hook).decode
+_load_inert = json.JSONDecoder().decode
+# Kombu marks what its decoders are for, and calling them for each object is slow.
+_TYPED = b'"__type__"'
 
 
 class Envelope(NamedTuple):
@@ -100,7 +103,7 @@ def decode(stored: bytes, task_id: str, *, inert: bool = False) -> Envelope:
     try:
         if not newline or stored[:1] not in (_PLAIN, _TASK):
             raise ValueError("unknown format")
-        head = json.loads(line) if inert else _load(line.decode())
+        head = (_load if _TYPED in line and not inert else _load_inert)(line.decode())
         if stored[:1] == _PLAIN:
             content_type, encoding, headers, properties, exchange, routing_key = head
             return Envelope(
@@ -112,8 +115,8 @@ def decode(stored: bytes, task_id: str, *, inert: bool = False) -> Envelope:
             body + _NO_CANVAS if no_canvas else body,
             content_type,
             encoding,
-            {**_task_headers(task_id, *named), **headers},
-            {**_task_properties(task_id, reply_to), **properties},
+            _task_headers(task_id, *named) | headers,
+            _task_properties(task_id, reply_to) | properties,
             exchange,
             routing_key,
         )

@@ -1,33 +1,28 @@
-"""One channel's consumers: claims in batches within the prefetch limit, and hands messages over."""
+"""Claims for one channel, in batches within the prefetch limit, and hands the messages over."""
 
 from __future__ import annotations
 
-import logging
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import zip_longest
+from dataclasses import dataclass
+from itertools import chain, zip_longest
 from time import monotonic
 from typing import Any
 
 from celery_watermarks.records import Claimed
 from celery_watermarks.store.leasing import Hold, Want, release
-from celery_watermarks.store.session import split_message
 from celery_watermarks.store.subscriber import Push
-from celery_watermarks.transport import envelope, naming
-from celery_watermarks.transport.dispatcher import Dispatcher, Listener
+from celery_watermarks.transport.dispatcher import Dispatcher
 from celery_watermarks.transport.link import Link
 from celery_watermarks.transport.message import Message
-from celery_watermarks.transport.receiving import QoS, delivery_tags
+from celery_watermarks.transport.receiving import QoS
 from celery_watermarks.transport.rota import Rota
 from celery_watermarks.transport.topology import Topology
 
-logger = logging.getLogger("celery_watermarks")
-
 LARGEST_CLAIM = 128
 _LONGEST_WAIT = 0.1
+_LONGEST_TURN = 0.001
 
 
 @dataclass(eq=False)
@@ -35,7 +30,6 @@ class Consumer:
     queue: str
     no_ack: bool
     callback: Callable[[Message], Any]
-    listeners: list[Listener] = field(default_factory=list)
 
 
 class Intake:
@@ -43,44 +37,23 @@ class Intake:
         self, channel: Any, link: Link, topology: Topology, dispatcher: Dispatcher
     ) -> None:
         self._channel = channel
-        self._link = link
         self._leases = link.leases
         self._topology = topology
         self._dispatcher = dispatcher
         self.qos = QoS(channel, link, self._on_settled)
         self._rota = Rota(link.options.queue_order_strategy)
-        self._consumers: dict[str, Consumer] = {}
         self._claiming: dict[str, deque[Consumer]] = {}
         self._claimed: deque[tuple[Hold, Claimed]] = deque()
         self._running_alone = 0
         self._deliveries_are_slow = False
         self._last_activity = 0.0
 
-    def consume(self, tag: str, consumer: Consumer) -> None:
-        queue, keys = consumer.queue, self._link.store.keys
-        self._consumers[tag] = consumer
-        patterns: dict[str, list[str]] = {}
-        for exchange, pattern in self._topology.subscriptions_of(queue):
-            filters = pattern and self._link.options.fanout_patterns
-            patterns.setdefault(exchange, []).append(pattern if filters else "#")
-        for exchange, wanted in patterns.items():
-            start = naming.literal_start(wanted[0]) if len(wanted) == 1 else ""
-            on_push = partial(self._on_broadcast, consumer, wanted)
-            self._listen(consumer, Listener(keys.topics_starting(exchange, start), True, on_push))
-        if self._topology.is_stored(queue):
-            on_wake = partial(self._on_wake, queue)
-            self._listen(consumer, Listener(keys.part(queue, "meta"), False, on_wake))
-            # Nothing is sent there: its subscribers are the count of consumers.
-            self._listen(consumer, Listener(keys.presence(queue), False, lambda _: None))
-            self._claiming.setdefault(queue, deque()).append(consumer)
-            self._rota.add(queue)
-            self._dispatcher.add(self)
+    def start_claiming(self, consumer: Consumer) -> None:
+        self._claiming.setdefault(consumer.queue, deque()).append(consumer)
+        self._rota.add(consumer.queue)
+        self._dispatcher.add(self)
 
-    def cancel(self, tag: str) -> None:
-        if not (consumer := self._consumers.pop(tag, None)):
-            return
-        for listener in consumer.listeners:
-            self._dispatcher.unlisten(listener)
+    def stop_claiming(self, consumer: Consumer) -> None:
         queue = consumer.queue
         if consumer in (others := self._claiming.get(queue, deque())):
             others.remove(consumer)
@@ -102,28 +75,14 @@ class Intake:
             (claim,) = self._leases.claim([want])
             if not claim.messages and claim.following == "none":
                 return None
-            for claimed in claim.messages:
-                hold = Hold(queue, claimed.id, claim.token)
+            for hold, claimed in zip(claim.holds, claim.messages, strict=True):
                 if message := self.qos.open(hold, claimed, at_once=True):
                     if no_ack:
                         self.qos.ack(message.delivery_tag)
                     return message
 
-    def close(self) -> None:
-        for consumer_tag in list(self._consumers):
-            self.cancel(consumer_tag)
-        if self._dispatcher.inherited:
-            self.qos.unsettled.clear()
-            return
-        running = self._channel.running_messages() if self.qos.unsettled else {}
-        for tag, delivery in list(self.qos.unsettled.items()):
-            if delivery.message.death:
-                self.qos.bury(tag, delivery.message.death)
-            elif tag in running:
-                self._leases.keep_while(delivery.hold, running[tag])
-            else:
-                self.qos.release(tag, "seen", at_once=False)
-        self._leases.try_to_flush()
+    def wake(self, queue: str, push: Push) -> None:
+        self._rota.wake(queue, has_control=push.data == b"control")
 
     def ready_at(self) -> float:
         if self._claimed and self._may_deliver():
@@ -159,7 +118,7 @@ class Intake:
         if not self._claimed and (room := self._fair_share(self._room())):
             self._claim(room)
         if self._claimed and self._may_deliver():
-            return self._deliver(*self._claimed.popleft())
+            return self._deliver_some()
         if self._leases.flush_at <= monotonic():
             self._leases.flush()
         return False
@@ -204,12 +163,22 @@ class Intake:
         batches = []
         for claim in claims:
             self._rota.record(claim)
-            batches.append([(Hold(claim.queue, m.id, claim.token), m) for m in claim.messages])
-        self._claimed.extend(entry for turn in zip_longest(*batches) for entry in turn if entry)
+            batches.append(zip(claim.holds, claim.messages, strict=True))
+        self._claimed.extend(filter(None, chain.from_iterable(zip_longest(*batches))))
         self._leases.untaken.update(self._claimed)
         for claim in claims:
             if claim.has_untold:
                 self._channel.on_untold(claim.queue)
+
+    def _deliver_some(self) -> bool:
+        """A turn of the loop costs as much as a short task, so short tasks share one."""
+        turn_ends = monotonic() + _LONGEST_TURN
+        delivered = self._deliver(*self._claimed.popleft())
+        while self._claimed and monotonic() < turn_ends and self._channel.catch_up():
+            if not (self._claimed and self._may_deliver()):
+                break
+            delivered |= self._deliver(*self._claimed.popleft())
+        return delivered
 
     def _deliver(self, hold: Hold, claimed: Claimed) -> bool:
         if not self._leases.take(hold):
@@ -236,26 +205,6 @@ class Intake:
         self._leases.give_back_untaken_at(started_at + _LONGEST_WAIT if self._claimed else math.inf)
         self._channel.hand_over(message, consumer.callback, claimed)
         self._deliveries_are_slow = monotonic() - started_at > _LONGEST_WAIT / 2
-        return True
-
-    def _listen(self, consumer: Consumer, listener: Listener) -> None:
-        self._dispatcher.listen(listener)
-        consumer.listeners.append(listener)
-
-    def _on_wake(self, queue: str, push: Push) -> None:
-        self._rota.wake(queue, has_control=push.data == b"control")
-
-    def _on_broadcast(self, consumer: Consumer, patterns: list[str], push: Push) -> bool:
-        routing_key = self._link.store.keys.routing_key_of(push.channel)
-        if not any(naming.topic_matches(pattern, routing_key) for pattern in patterns):
-            return False
-        task_id, stored = split_message(push.data)
-        try:
-            opened = envelope.decode(stored, task_id)
-        except ValueError as error:
-            logger.warning("Ignoring a broadcast for queue %r. %s", consumer.queue, error)
-            return False
-        consumer.callback(Message(opened, self._channel, next(delivery_tags), False))
         return True
 
     def _on_settled(self) -> None:

@@ -78,7 +78,7 @@ class Leases:
             raise
         self._mark_sent(settlements)
         for claim in claims:
-            self.held.update([Hold(claim.queue, one.id, claim.token) for one in claim.messages])
+            self.held.update(claim.holds)
         return claims
 
     def take(self, hold: Hold) -> bool:
@@ -166,7 +166,8 @@ class Leases:
                 continue
             # Park before looking, so that an ack that comes in between rings the alarm.
             self._parked, wake_at = True, min(renew_at, self._give_back_at)
-            if self._unsent:
+            # A busy process would ring at once, and each waking takes the GIL from it.
+            if self._unsent or monotonic() < self._unsent_since + _ACK_BACKSTOP:
                 self._parked, wake_at = False, min(wake_at, self._unsent_since + _ACK_BACKSTOP)
             alarm.acquire(timeout=max(wake_at - monotonic(), 0))
 

@@ -88,6 +88,18 @@ class QoS:
         if delivery := self.unsettled.get(tag):
             self._settle(tag, release(delivery.hold, progress), at_once)
 
+    def let_go(self) -> None:
+        """The channel is closing. What has not started goes back to its queue."""
+        running = self._channel.running_messages() if self.unsettled else {}
+        for tag, delivery in list(self.unsettled.items()):
+            if delivery.message.death:
+                self.bury(tag, delivery.message.death)
+            elif tag in running:
+                self._leases.keep_while(delivery.hold, running[tag])
+            else:
+                self.release(tag, "seen", at_once=False)
+        self._leases.try_to_flush()
+
     def _settle(self, tag: int, settlement: Settlement, at_once: bool = True) -> None:
         if self.unsettled.pop(tag, None):
             self._send(settlement, at_once or self._channel.closed)

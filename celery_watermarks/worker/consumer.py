@@ -6,7 +6,6 @@ import logging
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,6 +19,7 @@ logger = logging.getLogger("celery_watermarks")
 
 # What Celery lets escape, and dies of, when a task's headers or body have the wrong shape.
 _MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+_NUMBER = (int, float)
 
 
 class TaskConsumer:
@@ -27,6 +27,7 @@ class TaskConsumer:
         self.worker = celery_consumer.controller
         self._state = self.worker.state
         self._kombu_consumer = kombu_consumer
+        self._hub = celery_consumer.hub
         self._slots: int = max(celery_consumer.pool.limit or 1, 1)
         if type(celery_consumer.pool).__module__.endswith(".solo"):
             self._slots = 1
@@ -49,6 +50,18 @@ class TaskConsumer:
 
     def idle_slots(self) -> int:
         return max(self._slots - len(self._state.reserved_requests), 0)
+
+    def catch_up(self) -> bool:
+        """Stands in for a whole turn of the event loop. Returns false if it cannot."""
+        if not hasattr(self._hub, "_pop_ready"):
+            return False
+        # The acks, which Celery leaves for the loop's next turn.
+        for callback in self._hub._pop_ready():
+            callback()
+        return not self._is_stopping()
+
+    def _is_stopping(self) -> bool:
+        return self._state.should_stop is not None or self._state.should_terminate is not None
 
     def owns(self, callback: Callable[..., Any]) -> bool:
         return getattr(callback, "__self__", None) is self._kombu_consumer
@@ -77,18 +90,20 @@ class TaskConsumer:
         """Celery finds these faults inside its pool, and then dies or drops the task."""
         if limits := message.headers.get("timelimit"):
             hard, soft = limits
-            if not isinstance(hard or 0, int | float) or not isinstance(soft or 0, int | float):
+            if (hard and not isinstance(hard, _NUMBER)) or (soft and not isinstance(soft, _NUMBER)):
                 raise TypeError(f"Time limits must be numbers, not {limits!r}.")
         if "task" in message.headers and not message.errors:
             message.accept = self._kombu_consumer.accept
-            with suppress(ContentDisallowed, DecodeError):
+            try:
                 body = message.decode()
-                if isinstance(body, list | tuple) and not isinstance(body[1], Mapping):
-                    raise TypeError("A task's keyword arguments must be a mapping.")
+            except (ContentDisallowed, DecodeError):
+                return
+            if isinstance(body, (list, tuple)) and not isinstance(body[1], (dict, Mapping)):
+                raise TypeError("A task's keyword arguments must be a mapping.")
 
     def running_on(self, channel: Any) -> dict[int, Callable[[], bool]]:
         """The messages that a pool has, or may have, started."""
-        stopping = self._state.should_stop is not None or self._state.should_terminate is not None
+        stopping = self._is_stopping()
         requests = {*self._state.active_requests, *self._state.reserved_requests}
         return {
             request.message.delivery_tag: partial(self._still_runs, weakref.ref(request))

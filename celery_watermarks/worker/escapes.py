@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
@@ -29,11 +29,16 @@ class Escaped(Exception):
 def apply_async(
     original: Callable[..., Any], pool: Any, /, target: Any, *args: Any, **options: Any
 ) -> Any:
-    if any(kind.__module__ in _IN_PROCESS for kind in type(pool).__mro__):
+    if _runs_in_process(pool.__class__):
         request: Any = getattr(options.get("error_callback"), "__self__", None)
         if isinstance(getattr(request, "message", None), Message):
             target = partial(_reporting_escapes, request, target)
     return original(pool, target, *args, **options)
+
+
+@cache
+def _runs_in_process(pool_class: type) -> bool:
+    return any(kind.__module__ in _IN_PROCESS for kind in pool_class.__mro__)
 
 
 def _reporting_escapes(
