@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from celery import Celery, signals
+from celery import Celery
 
-from celery_watermarks import apps, canvas, producers, senders, values
+from celery_watermarks import apps, canvas, producers, protocol_1, senders, values
 from celery_watermarks.errors import ConfigurationError, DuplicateSend
 from celery_watermarks.outbox import capturing, once, spilling, storage
 from celery_watermarks.records import Admission
@@ -26,7 +26,7 @@ def send(app: Celery, send_task: partial[Any], options: dict[str, Any]) -> Any:
     if canvas.is_inside_member():
         with sending.collecting(None):
             return send(app, send_task, options)
-    watch_for_protocol_1(app)
+    protocol_1.watch(app)
     task = options.get("task_type") or _task_named(app, send_task, options)
     wanted, using = take_outbox_options(options)
     using = using or getattr(task, "using", None)
@@ -146,15 +146,3 @@ def _send_and_note(
         result = producers.send_with_spare(app, send_task, options, may_wait=may_wait)
         senders.note_send()
     return result
-
-
-def watch_for_protocol_1(app: Celery) -> None:
-    """Any receiver slows every send, so this one is connected only for an app that needs it."""
-    if getattr(app.amqp.create_task_message, "__name__", "") == "as_task_v1":
-        signals.before_task_publish.connect(_show_protocol_1_fields)
-
-
-def _show_protocol_1_fields(body: Any, headers: Any, properties: dict[str, Any], **_: Any) -> None:
-    if "task" not in headers and isinstance(body, dict):
-        fields = {name: body.get(name) for name in ("task", "id", "eta")}
-        properties[sending.PROTOCOL_1_FIELDS] = fields

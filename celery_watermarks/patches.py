@@ -1,4 +1,4 @@
-"""Every patch of Celery and Kombu, and every signal of theirs that this package receives.
+"""Every patch of Celery, Kombu and Flower, and the receivers that every process needs.
 
 They are applied when a process first uses the package: its URL, `install` or `WatermarkTask`.
 """
@@ -19,7 +19,7 @@ from celery.canvas import _chain, _chord, group
 from celery.concurrency.base import BasePool
 from celery.result import AsyncResult, ResultSet
 
-from celery_watermarks import calls, canvas, flower, results, senders
+from celery_watermarks import calls, canvas, flower, protocol_1, results, senders
 from celery_watermarks.errors import ConfigurationError, NotStored
 from celery_watermarks.outbox import bookkeeping, capturing
 from celery_watermarks.records import Admission
@@ -64,7 +64,7 @@ def apply() -> None:
     # With the URL alone, an app's first send is already under way.
     for app in list(_state._get_active_apps()):
         if "amqp" in vars(app):
-            calls.watch_for_protocol_1(app)
+            protocol_1.watch(app)
 
 
 @cache

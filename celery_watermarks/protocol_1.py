@@ -5,6 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from celery import Celery, signals
+
+from celery_watermarks.transport import sending
+
 
 def fields_in(body: bytes, content_type: str | None) -> dict[str, Any]:
     """Empty unless the body is a task's, and JSON: no other kind is safe to open."""
@@ -13,3 +17,15 @@ def fields_in(body: bytes, content_type: str | None) -> dict[str, Any]:
     except (RecursionError, ValueError):
         return {}
     return fields if isinstance(fields, dict) and "task" in fields and "id" in fields else {}
+
+
+def watch(app: Celery) -> None:
+    """Any receiver slows every send, so this one is connected only for an app that needs it."""
+    if getattr(app.amqp.create_task_message, "__name__", "") == "as_task_v1":
+        signals.before_task_publish.connect(_show_fields)
+
+
+def _show_fields(body: Any, headers: Any, properties: dict[str, Any], **_: Any) -> None:
+    if "task" not in headers and isinstance(body, dict):
+        fields = {name: body.get(name) for name in ("task", "id", "eta")}
+        properties[sending.PROTOCOL_1_FIELDS] = fields
