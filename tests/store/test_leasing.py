@@ -77,8 +77,9 @@ def test_the_usual_claim_does_what_the_general_one_does(make_store, client, admi
             ]
             steps.append((answer.messages, answer.following, meta, ids, held))
             if not acks:
-                # Only the general claim counts with HINCRBY.
-                return steps, client.info("commandstats")["cmdstat_hincrby"]["calls"]
+                break
+        # Only the general claim counts with HINCRBY.
+        return steps, client.info("commandstats")["cmdstat_hincrby"]["calls"]
 
     started = time.monotonic()
     (usual, few), (general, many) = drain("usual"), drain("general")
