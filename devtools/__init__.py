@@ -1,4 +1,4 @@
-"""Tools for working on the project. Nothing here is shipped."""
+"""Throwaway servers, the test runner, the demo, the chaos run and upstream's tests. Not shipped."""
 
 from pathlib import Path
 

@@ -13,8 +13,8 @@ from django.db import IntegrityError, OperationalError, connections, transaction
 from kombu import serialization
 
 from celery_watermarks.outbox import Run
-from django_celery_watermarks.letters.text import LONGEST_NAME
 from django_celery_watermarks.models import InboxEntry
+from django_celery_watermarks.text import LONGEST_NAME
 
 logger = logging.getLogger("celery_watermarks")
 

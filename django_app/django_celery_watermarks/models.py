@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from celery_watermarks.outbox import Parcel
 from django_celery_watermarks.letters.models import DeadLetter
-from django_celery_watermarks.letters.text import LONGEST_NAME
+from django_celery_watermarks.text import LONGEST_NAME
 
 __all__ = ["Backlog", "DeadLetter", "InboxEntry", "OutboxMessage", "OutboxQuerySet"]
 

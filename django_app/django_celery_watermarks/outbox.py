@@ -11,8 +11,8 @@ from celery.canvas import Signature
 from celery_watermarks import ConfigurationError, QueueSaturated, values
 from celery_watermarks.outbox import Parcel, captured, eagerly_on_commit, lineage_of
 from django_celery_watermarks import conf
-from django_celery_watermarks.letters.text import LONGEST_NAME
 from django_celery_watermarks.models import OutboxMessage
+from django_celery_watermarks.text import LONGEST_NAME
 
 # PostgreSQL takes 65,535 parameters in a statement.
 _ROWS_PER_STATEMENT = 3_000

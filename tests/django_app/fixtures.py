@@ -37,16 +37,9 @@ def make_site(make_project, alias, settings, monkeypatch):
         site = {"databases": databases, "usual": alias, "watermarks": for_children}
         monkeypatch.setenv(VARIABLE, json.dumps(site))
         tasks = ["tests.django_app.site.tasks"]
-        made.append(make_project(watermarks, install=False, tasks=tasks, **given))
-        return made[-1]
+        return make_project(watermarks, install=False, tasks=tasks, **given)
 
-    made = []
-    yield make
-    for project in made:
-        # A result that outlives its Redis would keep trying to unsubscribe when it is collected.
-        if consumer := getattr(project.app._backend, "result_consumer", None):
-            consumer.stop()
-            consumer._pubsub = None
+    return make
 
 
 _ADDRESS = ("ENGINE", "NAME", "HOST", "PORT", "USER", "OPTIONS")

@@ -1,1 +1,1 @@
-"""What the tests share: a project with real workers, its tasks, and a proxy that breaks things."""
+"""What the tests share: a project with real workers, its tasks, and groups of servers."""

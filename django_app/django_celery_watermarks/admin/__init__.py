@@ -1,4 +1,4 @@
-"""The admin's pages. `register` adds them to another `AdminSite`."""
+"""Pages for queues, dead letters, bulk jobs and the outbox. `register` adds them to a site."""
 
 from django.contrib import admin
 

@@ -12,18 +12,11 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.db.models import BinaryField
-from django.db.models.functions import Substr
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
-from django.utils.html import format_html
 from django.utils.http import urlencode
-from django.utils.text import Truncator, capfirst
-
-from celery_watermarks import ConfigurationError
-from celery_watermarks.operations.summaries import redactor, summarise
-from django_celery_watermarks import conf
+from django.utils.text import capfirst
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -31,11 +24,6 @@ else:
     ModelAdmin = admin.ModelAdmin
 
 Route = tuple[str, Callable[..., Any], str]
-
-# A list needs only the headers, which come first, and a body can take megabytes.
-ENVELOPE_HEAD = Substr("envelope", 1, 16_384, output_field=BinaryField())
-_LONGEST_IN_A_CELL = 120
-_HOOK_IS_MISSING = "(hidden: watermarks_redact names no function)"
 
 
 class Page(ModelAdmin):
@@ -124,26 +112,3 @@ class Page(ModelAdmin):
             LogEntry(object_id=str(id), object_repr=name[:200], change_message=message, **shared)
             for id, name in objects
         )
-
-
-def redacted(task: str, text: str) -> str:
-    try:
-        return redactor(conf.celery_app(), task or None)(text)
-    except ConfigurationError:
-        return _HOOK_IS_MISSING
-
-
-def shortened(text: str) -> str:
-    return Truncator(text[: 2 * _LONGEST_IN_A_CELL]).chars(_LONGEST_IN_A_CELL)
-
-
-def arguments_cell(row: Any) -> str:
-    """For a row that has `ENVELOPE_HEAD` as its `head`."""
-    try:
-        summary = summarise(conf.celery_app(), bytes(row.head or b""), row.task_id)
-    except ConfigurationError:
-        return _HOOK_IS_MISSING
-    given = [
-        text for text in (summary.args, summary.kwargs) if text not in (None, "()", "[]", "{}")
-    ]
-    return format_html("<code>{}</code>", shortened(" ".join(map(str, given))))

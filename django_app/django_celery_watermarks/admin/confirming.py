@@ -23,7 +23,7 @@ from django_celery_watermarks.admin.letter_filters import PARAMETERS, criteria_i
 from django_celery_watermarks.letters import jobs, rows
 from django_celery_watermarks.letters.criteria import MOST_SEARCHED, NAMES, Criteria
 from django_celery_watermarks.letters.models import LetterJob
-from django_celery_watermarks.letters.text import storable_name
+from django_celery_watermarks.text import storable_name
 
 ACTIONS = ("replay", "discard")
 _KINDS_SHOWN = 10

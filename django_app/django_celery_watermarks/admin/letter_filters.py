@@ -12,8 +12,8 @@ from django.db.models import Sum
 from django.http import HttpRequest, QueryDict
 
 from django_celery_watermarks.letters.criteria import NAMES, Criteria
-from django_celery_watermarks.letters.text import storable, storable_name
 from django_celery_watermarks.templatetags.watermarks_admin import dotted
+from django_celery_watermarks.text import storable, storable_name
 
 _AGES = {
     "15m": ("Past 15 minutes", 15 * 60),

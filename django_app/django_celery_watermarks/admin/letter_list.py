@@ -13,7 +13,7 @@ from django.db.models import Sum
 from django.http import HttpRequest
 from django.utils.http import urlencode
 
-from django_celery_watermarks.admin import base
+from django_celery_watermarks.admin import cells
 from django_celery_watermarks.admin.letter_filters import PARAMETERS, criteria_in
 from django_celery_watermarks.letters.criteria import MOST_SEARCHED, of_edge
 
@@ -43,7 +43,7 @@ class LetterList(ChangeList):
         self.chosen = {name: request.GET[name] for name in PARAMETERS if name in request.GET}
         newest_first = request.GET.get(ORDER_VAR, "-").startswith("-")
         letters = criteria.letters().defer("envelope", "traceback", "searchable")
-        letters = letters.annotate(head=base.ENVELOPE_HEAD)
+        letters = letters.annotate(head=cells.ENVELOPE_HEAD)
         return letters.order_by(*(f"{'-' * newest_first}{name}" for name in ("buried_at", "pk")))
 
     def get_results(self, request: HttpRequest) -> None:
@@ -95,5 +95,5 @@ class LetterList(ChangeList):
                     "queues": sorted({tally.queue for tally in found}),
                     "reasons": sorted({tally.reason for tally in found}),
                     "last_at": last.last_at,
-                    "last_detail": base.shortened(base.redacted(last.task, last.last_detail)),
+                    "last_detail": cells.shortened(cells.redacted(last.task, last.last_detail)),
                 }

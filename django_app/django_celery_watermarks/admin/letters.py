@@ -14,13 +14,13 @@ from django.utils.html import format_html
 from celery_watermarks import ConfigurationError, WatermarksError
 from celery_watermarks.operations import letters
 from django_celery_watermarks import conf
-from django_celery_watermarks.admin import base, confirming
+from django_celery_watermarks.admin import base, cells, confirming
 from django_celery_watermarks.admin.letter_filters import FILTERS, PARAMETERS
 from django_celery_watermarks.admin.letter_list import LetterList
 from django_celery_watermarks.letters import jobs, rows
 from django_celery_watermarks.letters.models import DeadLetter
-from django_celery_watermarks.letters.text import storable
 from django_celery_watermarks.templatetags.watermarks_admin import age, dotted
+from django_celery_watermarks.text import storable
 
 _MOVED_IN_A_REQUEST = 500
 
@@ -91,10 +91,10 @@ class LetterAdmin(base.Page):
         return dotted(row.task)
 
     def arguments(self, row: DeadLetter) -> str:
-        return base.arguments_cell(row)
+        return cells.arguments(row)
 
     def cause(self, row: DeadLetter) -> str:
-        detail = base.shortened(base.redacted(row.task, row.detail))
+        detail = cells.shortened(cells.redacted(row.task, row.detail))
         return format_html('{}<div class="wm-quiet">{}</div>', row.exception or row.reason, detail)
 
     @admin.display(ordering="buried_at")

@@ -13,7 +13,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from django_celery_watermarks import conf
-from django_celery_watermarks.admin import base
+from django_celery_watermarks.admin import base, cells
 from django_celery_watermarks.models import OutboxMessage
 from django_celery_watermarks.templatetags.watermarks_admin import age, dotted, duration
 
@@ -50,7 +50,7 @@ class OutboxAdmin(base.Page):
 
     def get_queryset(self, request: HttpRequest) -> Any:
         pending = OutboxMessage.objects.using(_alias_in(request)).pending()
-        return pending.defer("envelope", "extras").annotate(head=base.ENVELOPE_HEAD)
+        return pending.defer("envelope", "extras").annotate(head=cells.ENVELOPE_HEAD)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         self.require(request)
@@ -77,7 +77,7 @@ class OutboxAdmin(base.Page):
         return format_html('<b>{}</b><div class="wm-quiet">{}</div>', dotted(row.task), row.task_id)
 
     def arguments(self, row: OutboxMessage) -> str:
-        return base.arguments_cell(row)
+        return cells.arguments(row)
 
     @admin.display(description="age")
     def waited(self, row: OutboxMessage) -> str:
@@ -94,5 +94,5 @@ class OutboxAdmin(base.Page):
             reason = "The broker cannot take it for now."
         else:
             reason = "The relay has not reached it yet."
-        error = base.redacted(row.task, row.last_error)[:500]
+        error = cells.redacted(row.task, row.last_error)[:500]
         return format_html('{}<div class="wm-quiet">{}</div>', reason, error)

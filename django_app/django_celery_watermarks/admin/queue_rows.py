@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from celery_watermarks.operations.queues import unattended
 from celery_watermarks.records import QueueStatus
-from django_celery_watermarks.letters.text import storable_name
+from django_celery_watermarks.text import storable_name
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from celery_watermarks.records import QueueStatus
 from django_celery_watermarks import conf
 from django_celery_watermarks.admin import base
 from django_celery_watermarks.admin.queue_rows import QueueRow
-from django_celery_watermarks.letters.text import storable, storable_name
+from django_celery_watermarks.text import storable, storable_name
 
 Order = Callable[[Celery, QueueStatus], str]
 

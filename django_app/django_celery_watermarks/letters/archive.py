@@ -19,7 +19,7 @@ from celery_watermarks.records import Letter
 from django_celery_watermarks import conf
 from django_celery_watermarks.letters import recording, rows, tallies
 from django_celery_watermarks.letters.models import LetterQuerySet
-from django_celery_watermarks.letters.text import storable_name
+from django_celery_watermarks.text import storable_name
 
 
 def archive_of(app: Celery) -> TableArchive | None:

@@ -17,7 +17,7 @@ from celery_watermarks.records import Letter
 from django_celery_watermarks.letters import rows
 from django_celery_watermarks.letters.criteria import Criteria
 from django_celery_watermarks.letters.models import LetterJob
-from django_celery_watermarks.letters.text import storable
+from django_celery_watermarks.text import storable
 
 logger = logging.getLogger("celery_watermarks")
 

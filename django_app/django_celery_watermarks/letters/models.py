@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from celery_watermarks.outbox import lineage_of
 from django_celery_watermarks.letters import tallies
-from django_celery_watermarks.letters.text import LONGEST_NAME, digest, storable, storable_name
+from django_celery_watermarks.text import LONGEST_NAME, digest, storable, storable_name
 
 _BATCH = 500
 _BYTES_A_STATEMENT = 8_000_000

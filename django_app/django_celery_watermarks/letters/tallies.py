@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from django.db import connections, models
 
-from django_celery_watermarks.letters.text import LONGEST_NAME
+from django_celery_watermarks.text import LONGEST_NAME
 
 if TYPE_CHECKING:
     from django_celery_watermarks.letters.models import DeadLetter

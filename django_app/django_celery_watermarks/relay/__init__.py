@@ -1,1 +1,4 @@
-"""Moves committed outbox rows to the broker."""
+"""Moves committed outbox rows to the broker, and prunes the old ones.
+
+`batches` takes one step, `service` repeats it, and `embedding` runs that inside a worker.
+"""

@@ -18,8 +18,8 @@ from celery_watermarks import QueueSaturated
 from celery_watermarks.outbox import Courier, courier_for
 from django_celery_watermarks import conf
 from django_celery_watermarks.letters.upkeep import Upkeep
-from django_celery_watermarks.pruning import Pruner
 from django_celery_watermarks.relay.batches import Relay
+from django_celery_watermarks.relay.pruning import Pruner
 from django_celery_watermarks.relay.waking import Alarm, alarm_for
 
 logger = logging.getLogger("celery_watermarks")

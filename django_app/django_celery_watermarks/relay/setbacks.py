@@ -14,8 +14,8 @@ from django.utils import timezone
 from celery_watermarks.outbox import Setback
 from django_celery_watermarks import conf
 from django_celery_watermarks.letters import rows as letter_rows
-from django_celery_watermarks.letters.text import storable
 from django_celery_watermarks.models import DeadLetter, OutboxMessage
+from django_celery_watermarks.text import storable
 
 logger = logging.getLogger("celery_watermarks")
 

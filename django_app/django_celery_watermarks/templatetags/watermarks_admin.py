@@ -8,7 +8,7 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from django_celery_watermarks.letters.text import storable
+from django_celery_watermarks.text import storable
 
 register = template.Library()
 register.filter("text", storable)

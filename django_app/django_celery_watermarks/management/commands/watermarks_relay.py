@@ -12,8 +12,8 @@ from django_celery_watermarks import conf
 from django_celery_watermarks.letters.upkeep import Upkeep
 from django_celery_watermarks.management.commands._base import OutboxCommand
 from django_celery_watermarks.models import OutboxMessage
-from django_celery_watermarks.pruning import Pruner
 from django_celery_watermarks.relay.batches import Relay
+from django_celery_watermarks.relay.pruning import Pruner
 from django_celery_watermarks.relay.service import Service
 
 logger = logging.getLogger("celery_watermarks")

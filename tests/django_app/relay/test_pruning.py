@@ -6,9 +6,9 @@ from django.db import connections
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_celery_watermarks import pruning
 from django_celery_watermarks.models import DeadLetter, InboxEntry, OutboxMessage
 from django_celery_watermarks.outbox import send_on_commit
+from django_celery_watermarks.relay import pruning
 from tests.django_app.helpers import on_sqlite, take
 
 
