@@ -5,16 +5,12 @@ import pwd
 import shutil
 import signal
 import subprocess
-import tempfile
-import time
+from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
-from devtools.processes import end, spawn
 from devtools.programs import fetch_program, find_program
-from devtools.servers import HOST, ServerError, free_port
-
-_PATIENCE_SECONDS = 120
+from devtools.servers import HOST, Server, ServerError, free_port
 
 
 def postgres_program() -> Path:
@@ -26,76 +22,54 @@ def mysql_program() -> Path:
     return fetch_program("mysqld", package="mysql-server")
 
 
-class _Database:
-    """Leaving the `with` block kills the server and removes its directory."""
+class _Database(Server):
+    """`stop` is abrupt: every connection is dropped."""
 
-    _READY: str
-    _STOP_SIGNAL: signal.Signals
+    _engine: str
+    _user: str
+    _name: str
+    _patience_seconds = 120
 
     def __init__(self, *extra_args: str) -> None:
-        self.directory = Path(tempfile.mkdtemp(prefix="database-"))
+        super().__init__("database-")
         self.port = free_port()
         self._extra_args = extra_args
         self._data = self.directory / "data"
-        self._log = self.directory / "server.log"
         self._identity: dict[str, Any] = {}
-        self._process: subprocess.Popen[Any] | None = None
-
-    def __enter__(self) -> Any:
-        try:
-            self._create()
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.stop()
-        shutil.rmtree(self.directory, ignore_errors=True)
+        super().__exit__()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """An entry of Django's `DATABASES`."""
+        address = {"HOST": HOST, "PORT": self.port, "USER": self._user, "NAME": self._name}
+        return {"ENGINE": self._engine, **address}
 
     def start(self) -> None:
-        with self._log.open("wb") as log:
-            command = [*self._command(), *self._extra_args]
-            self._process = spawn(command, stdout=log, stderr=log, cwd="/", **self._identity)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while self._READY not in (text := self._log.read_text(errors="replace")):
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                raise ServerError(f"The database did not start on port {self.port}:\n{text}")
-            time.sleep(0.02)
-
-    def stop(self) -> None:
-        """Abruptly: every connection is dropped."""
-        if process := self._process:
-            self._process = None
-            try:
-                process.send_signal(self._STOP_SIGNAL)
-                process.wait(_PATIENCE_SECONDS)
-            finally:
-                end(process)
+        if not self._data.exists():
+            self._create()
+        if not self._launch([*self._command(), *self._extra_args], cwd="/", **self._identity):
+            log = self._read_log()
+            raise ServerError(f"The database did not start on port {self.port}:\n{log}")
 
     def _run(self, *command: str | Path) -> None:
         done = subprocess.run(command, capture_output=True, text=True, cwd="/", **self._identity)
         if done.returncode:
             raise ServerError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
 
-    def _create(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _create(self) -> None: ...
 
-    def _command(self) -> list[str]:
-        raise NotImplementedError
+    @abstractmethod
+    def _command(self) -> list[str]: ...
 
 
 class PostgresServer(_Database):
-    _READY = "ready to accept connections"
+    _engine, _user, _name = "django.db.backends.postgresql", "postgres", "postgres"
     # Unlike SIGKILL, this lets it give its shared memory back.
-    _STOP_SIGNAL = signal.SIGQUIT
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """An entry of Django's `DATABASES`."""
-        address = {"HOST": HOST, "PORT": self.port, "USER": "postgres", "NAME": "postgres"}
-        return {"ENGINE": "django.db.backends.postgresql", **address}
+    _stop_signal = signal.SIGQUIT
 
     def _create(self) -> None:
         self._program = postgres_program()
@@ -119,14 +93,9 @@ class PostgresServer(_Database):
 
 
 class MysqlServer(_Database):
-    _READY = "ready for connections. Version"
-    _STOP_SIGNAL = signal.SIGKILL
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """An entry of Django's `DATABASES`."""
-        address = {"HOST": HOST, "PORT": self.port, "USER": "root", "NAME": "mysql"}
-        return {"ENGINE": "django.db.backends.mysql", **address}
+    _engine, _user, _name = "django.db.backends.mysql", "root", "mysql"
+    _ready_text = "ready for connections. version"
+    _stop_signal = signal.SIGKILL
 
     def _create(self) -> None:
         self._run(*self._command(), "--initialize-insecure")

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from devtools.chaos.settings import LEASE_SECONDS, QUEUES
 from devtools.chaos.stage import CELERY, SERVICES, WORKERS, Stage
@@ -13,10 +14,15 @@ from devtools.proxy import FAULTS
 Fault = Callable[[Stage, random.Random], None]
 
 
+def _for_a_while(seconds: float, begin: Callable[[], object], end: Callable[[], object]) -> None:
+    begin()
+    time.sleep(seconds)
+    end()
+
+
 def fill_memory(stage: Stage, chance: random.Random) -> None:
-    stage.admin.config_set("maxmemory", 1)
-    time.sleep(chance.uniform(0.5, 2))
-    stage.admin.config_set("maxmemory", 0)
+    limit = partial(stage.admin.config_set, "maxmemory")
+    _for_a_while(chance.uniform(0.5, 2), partial(limit, 1), partial(limit, 0))
 
 
 def flush_scripts(stage: Stage, chance: random.Random) -> None:
@@ -24,15 +30,11 @@ def flush_scripts(stage: Stage, chance: random.Random) -> None:
 
 
 def crash_redis(stage: Stage, chance: random.Random) -> None:
-    stage.broker.kill()
-    time.sleep(chance.uniform(0, 3 * LEASE_SECONDS))
-    stage.broker.start()
+    _for_a_while(chance.uniform(0, 3 * LEASE_SECONDS), stage.broker.kill, stage.broker.start)
 
 
 def freeze_redis(stage: Stage, chance: random.Random) -> None:
-    stage.broker.freeze()
-    time.sleep(chance.uniform(0, 2 * LEASE_SECONDS))
-    stage.broker.thaw()
+    _for_a_while(chance.uniform(0, 2 * LEASE_SECONDS), stage.broker.freeze, stage.broker.thaw)
 
 
 def cut_connections(stage: Stage, chance: random.Random) -> None:
@@ -44,9 +46,7 @@ def leave_connections_half_open(stage: Stage, chance: random.Random) -> None:
 
 
 def stall_connections(stage: Stage, chance: random.Random) -> None:
-    stage.proxy.stall()
-    time.sleep(chance.uniform(0, 2 * LEASE_SECONDS))
-    stage.proxy.resume()
+    _for_a_while(chance.uniform(0, 2 * LEASE_SECONDS), stage.proxy.stall, stage.proxy.resume)
 
 
 def break_single_calls(stage: Stage, chance: random.Random) -> None:
@@ -72,10 +72,8 @@ def kill_relay(stage: Stage, chance: random.Random) -> None:
 
 
 def freeze_worker(stage: Stage, chance: random.Random) -> None:
-    name = chance.choice(WORKERS)
-    stage.signal(name, signal.SIGSTOP, whole_group=True, ends=False)
-    time.sleep(2 * LEASE_SECONDS)
-    stage.signal(name, signal.SIGCONT, whole_group=True, ends=False)
+    send = partial(stage.signal, chance.choice(WORKERS), whole_group=True, ends=False)
+    _for_a_while(2 * LEASE_SECONDS, partial(send, signal.SIGSTOP), partial(send, signal.SIGCONT))
 
 
 def drop_a_queue_for_a_while(stage: Stage, chance: random.Random) -> None:

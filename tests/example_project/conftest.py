@@ -11,7 +11,6 @@ import pytest
 
 from devtools import REPOSITORY
 from devtools.databases import PostgresServer
-from devtools.processes import spawn
 from devtools.servers import RedisServer
 from tests.support.project import Process
 from tests.support.waiting import PATIENCE
@@ -24,8 +23,8 @@ class Shop:
         self._directory = directory
         self._stack = stack
         self._numbers = itertools.count()
-        self.environment = {**os.environ, "C_FORCE_ROOT": "1", "PYTHONUNBUFFERED": "1"}
-        self.environment.update(environment, SHOP_DATABASE=str(directory / "shop.sqlite3"))
+        self.environment = {**os.environ, **environment}
+        self.environment["SHOP_DATABASE"] = str(directory / "shop.sqlite3")
 
     def manage(self, *arguments):
         done = subprocess.run(
@@ -40,13 +39,7 @@ class Shop:
         return done.stdout + done.stderr
 
     def start(self, *arguments):
-        log = self._directory / f"{next(self._numbers)}.log"
-        with log.open("wb") as output:
-            command = [sys.executable, *arguments]
-            popen = spawn(
-                command, cwd=REPOSITORY, env=self.environment, stdout=output, stderr=output
-            )
-        process = Process(log.stem, popen, log)
+        process = Process(str(next(self._numbers)), arguments, self.environment, self._directory)
         self._stack.callback(process.kill)
         return process
 

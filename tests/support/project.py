@@ -23,11 +23,20 @@ _numbers = itertools.count(1)
 
 
 class Process:
-    def __init__(self, name, popen, log):
+    """Python, run with these arguments. Its log is a file in `directory`."""
+
+    def __init__(self, name, arguments, environment, directory):
         self.name = name
-        self.popen = popen
-        self.pid = popen.pid
-        self._log = log
+        self._log = directory / f"{name}.log"
+        with self._log.open("wb") as output:
+            self.popen = spawn(
+                [sys.executable, *arguments],
+                cwd=REPOSITORY,
+                env={**environment, "C_FORCE_ROOT": "1", "PYTHONUNBUFFERED": "1"},
+                stdout=output,
+                stderr=output,
+            )
+        self.pid = self.popen.pid
 
     def log(self):
         return self._log.read_text(errors="replace")
@@ -71,16 +80,7 @@ class Project:
     def start(self, *arguments, name=None):
         """Run Python with these arguments. `from tests.support.app import app` works there."""
         name = name or f"process{next(_numbers)}"
-        log = self._directory / f"{name}.log"
-        with log.open("wb") as output:
-            popen = spawn(
-                [sys.executable, *arguments],
-                cwd=REPOSITORY,
-                env={**self.environment, "C_FORCE_ROOT": "1", "PYTHONUNBUFFERED": "1"},
-                stdout=output,
-                stderr=output,
-            )
-        self._processes.append(Process(name, popen, log))
+        self._processes.append(Process(name, arguments, self.environment, self._directory))
         return self._processes[-1]
 
     def start_celery(self, *arguments, name=None):
