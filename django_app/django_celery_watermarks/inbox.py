@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,6 +14,7 @@ from django.db import IntegrityError, OperationalError, connections, transaction
 from kombu import serialization
 
 from celery_watermarks.outbox import Run
+from django_celery_watermarks import database
 from django_celery_watermarks.models import InboxEntry
 from django_celery_watermarks.text import LONGEST_NAME
 
@@ -26,6 +28,8 @@ _MYSQL_LOCK_ERRORS = (1205, 1213)
 
 def run_once(run: Run, alias: str) -> Any:
     nested = connections[alias].in_atomic_block
+    # An eager task runs in its caller's transaction, which is not this function's to commit.
+    commits = nullcontext if run.task.request.is_eager else database.autocommitting
     while True:
         entry = InboxEntry(
             key=run.key,
@@ -35,7 +39,7 @@ def run_once(run: Run, alias: str) -> Any:
         )
         began = False
         try:
-            with transaction.atomic(alias):
+            with commits(alias), transaction.atomic(alias):
                 # A copy that runs at the same moment waits here until this one has ended.
                 entry.save(using=alias, force_insert=True)
                 began = True

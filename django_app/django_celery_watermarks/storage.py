@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -13,7 +12,7 @@ from celery import Celery
 from django.db import connections, transaction
 
 from celery_watermarks.outbox import Backlog, Parcel, Run, continues_accepted_work, courier_for
-from django_celery_watermarks import conf, inbox
+from django_celery_watermarks import conf, database, inbox
 from django_celery_watermarks.models import OutboxMessage
 from django_celery_watermarks.outbox import write_rows
 from django_celery_watermarks.relay.batches import Relay
@@ -32,15 +31,12 @@ class DjangoStorage:
 
     def spill(self, app: Celery, parcels: Sequence[Parcel], using: str | None) -> None:
         alias = _database(using)
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
+        write = partial(write_rows, app, parcels, alias, paced=True)
+        if database.is_in_event_loop():
             # `delay()` works in an async view, and must not stop working when the queue fills.
-            with ThreadPoolExecutor(1) as thread:
-                return thread.submit(_spill_and_disconnect, app, parcels, alias).result()
-        return write_rows(app, parcels, alias, paced=True)
+            database.in_a_thread(database.autocommitting(alias)(write))
+        else:
+            write()
 
     def on_commit(self, action: Callable[[], object], using: str | None) -> None:
         transaction.on_commit(action, _database(using))
@@ -72,10 +68,3 @@ class DjangoStorage:
 
     def release_connections(self) -> None:
         connections.close_all()
-
-
-def _spill_and_disconnect(app: Celery, parcels: Sequence[Parcel], alias: str) -> None:
-    try:
-        write_rows(app, parcels, alias, paced=True)
-    finally:
-        connections[alias].close()

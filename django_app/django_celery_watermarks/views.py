@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import cache
 
 from celery import Celery
-from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
@@ -15,7 +14,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from celery_watermarks.metrics import WatermarksCollector
-from django_celery_watermarks import conf
+from django_celery_watermarks import conf, database
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -26,9 +25,7 @@ def _for_scrapers(view: View) -> View:
     # What `login_not_required` does. Importing that needs django.contrib.auth to be installed.
     vars(view)["login_required"] = False
     # With ATOMIC_REQUESTS, a database that is down would fail the scrape.
-    for alias in connections:
-        view = transaction.non_atomic_requests(alias)(view)
-    return view
+    return database.non_atomic(view)
 
 
 @_for_scrapers

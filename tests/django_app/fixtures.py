@@ -42,7 +42,7 @@ def make_site(make_project, alias, settings, monkeypatch):
     return make
 
 
-_ADDRESS = ("ENGINE", "NAME", "HOST", "PORT", "USER", "OPTIONS")
+_ADDRESS = ("ENGINE", "NAME", "HOST", "PORT", "USER", "OPTIONS", "AUTOCOMMIT")
 
 
 @pytest.fixture

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import django
-from django import db
 from django.contrib import admin
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import urlencode
 from django.utils.text import capfirst
+
+from django_celery_watermarks import database
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -45,8 +45,7 @@ class Page(ModelAdmin):
             wrapped: Any = self.admin_site.admin_view(view)
             wrapped.model_admin = self
             # A rollback cannot undo what a view has done in Redis.
-            for alias in db.connections:
-                wrapped = transaction.non_atomic_requests(alias)(wrapped)
+            wrapped = database.non_atomic(wrapped)
             name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
             patterns.append(path(route, wrapped, name=name))
         return patterns

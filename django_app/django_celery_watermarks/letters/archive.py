@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from celery import Celery
@@ -16,14 +14,20 @@ from django.db.models import Q
 
 from celery_watermarks.archives import ArchiveUnavailable, Selection
 from celery_watermarks.records import Letter
-from django_celery_watermarks import conf
+from django_celery_watermarks import conf, database
 from django_celery_watermarks.letters import recording, rows, tallies
-from django_celery_watermarks.letters.models import LetterQuerySet
+from django_celery_watermarks.letters.models import DeadLetter, LetterQuerySet
 from django_celery_watermarks.text import storable_name
 
 
 def archive_of(app: Celery) -> TableArchive | None:
     return TableArchive(app) if conf.owns_outbox(app) else None
+
+
+def insert(app: Celery, row: DeadLetter) -> None:
+    """Now, or it raises `ArchiveUnavailable`. A letter that the table has changes nothing."""
+    with _writing():
+        rows.table().bulk_create([rows.made_searchable(app, row)])
 
 
 @contextmanager
@@ -43,12 +47,15 @@ def _reaching() -> Iterator[str]:
 
 
 @contextmanager
+def _writing() -> Iterator[str]:
+    with _reaching() as alias, database.autocommitting(alias):
+        yield alias
+
+
+@contextmanager
 def _transaction(*, durable: bool = False) -> Iterator[str]:
-    with _reaching() as alias:
-        with transaction.atomic(alias, durable=durable):
-            yield alias
-        if not db.connections[alias].in_atomic_block and not transaction.get_autocommit(alias):
-            transaction.commit(alias)
+    with _writing() as alias, transaction.atomic(alias, durable=durable):
+        yield alias
 
 
 def _named(queue: str, ids: Sequence[str]) -> LetterQuerySet:
@@ -86,16 +93,8 @@ class TableArchive:
             yield from rows.walk(found)
 
     def counts(self) -> dict[str, int]:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            return _counts()
-        # `queue_status` works in an async view, where Django allows no query.
-        with ThreadPoolExecutor(1) as thread:
-            try:
-                return thread.submit(_counts).result()
-            finally:
-                thread.submit(db.connections.close_all)
+        # `queue_status` works in an async view.
+        return database.in_a_thread(_counts) if database.is_in_event_loop() else _counts()
 
     def pin(self, queue: str, targets: Mapping[str, str]) -> dict[str, str]:
         with _transaction():
@@ -115,7 +114,7 @@ class TableArchive:
             yield list(_named(queue, ids).locked().values_list("letter_id", flat=True))
 
     def remove(self, queue: str, ids: Sequence[str]) -> int:
-        with _reaching():
+        with _writing():
             return _named(queue, ids).delete()[0]
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
-from django.db import connections
 from django.db.models import Q
 from django.db.models.functions import Length
 from django.utils import timezone
@@ -43,12 +43,13 @@ class Relay:
         self._alias = alias
         self._courier = courier
         self._rows = OutboxMessage.objects.using(alias)
+        self._pass_began: datetime | None = None
 
     def drain(self) -> Progress:
         """Relay until nothing more can go now."""
-        total = Progress()
+        total, began = Progress(), timezone.now()
         while True:
-            progress = self.step()
+            progress = self._step(began)
             total.delivered += progress.delivered
             total.set_back += progress.set_back
             total.outage = progress.outage
@@ -57,11 +58,17 @@ class Relay:
 
     def step(self) -> Progress:
         """One batch of the rows that are not paced, and one for each queue that has paced rows."""
+        return self._step(self._pass_began or timezone.now())
+
+    def _step(self, due_by: datetime) -> Progress:
         progress = Progress()
-        due = Q(next_attempt_at=None) | Q(next_attempt_at__lte=timezone.now())
+        due = Q(next_attempt_at=None) | Q(next_attempt_at__lte=due_by)
         with locking.turn(self._alias) as has_turn:
             if has_turn:
                 self._relay(self._rows.line().filter(due), Room(), progress)
+        # Rows that were set back wait until those behind them have been tried. Otherwise enough
+        # of them would fill every batch, each coming due again while the others are tried.
+        self._pass_began = due_by if progress.set_back and progress.more else None
         queue = ""
         while not progress.outage and (head := self._first_paced_after(queue)):
             id, queue = head
@@ -89,7 +96,6 @@ class Relay:
     ) -> None:
         if not (rows := self._take(line, room, progress)):
             return
-        locking.bound_the_hold(connections[self._alias])
         parcels = [row.parcel() for row in rows]
         unsettled = {id(parcel): row for parcel, row in zip(parcels, rows, strict=True)}
         delivered: list[int] = []

@@ -20,6 +20,7 @@ def turn(alias: str) -> Iterator[bool]:
     connection: Any = connections[alias]
     if connection.vendor != "sqlite":
         with transaction.atomic(alias):
+            _bound_the_hold(connection)
             yield True
     elif connection.is_in_memory_db():
         yield True
@@ -45,7 +46,7 @@ def locked(rows: OutboxQuerySet) -> OutboxQuerySet:
     return rows.select_for_update(skip_locked=features.has_select_for_update_skip_locked)
 
 
-def bound_the_hold(connection: Any) -> None:
+def _bound_the_hold(connection: Any) -> None:
     """A relay whose machine vanishes closes no socket, and would keep its rows for hours."""
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:

@@ -11,9 +11,10 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
+from celery_watermarks.archives import ArchiveUnavailable
 from celery_watermarks.outbox import Setback
 from django_celery_watermarks import conf
-from django_celery_watermarks.letters import rows as letter_rows
+from django_celery_watermarks.letters import archive
 from django_celery_watermarks.models import DeadLetter, OutboxMessage
 from django_celery_watermarks.text import storable
 
@@ -34,11 +35,15 @@ def record(alias: str, rows: Sequence[OutboxMessage], setback: Setback, *, paced
     if setback.kind == "full":
         return these.update(last_error=why, next_attempt_at=timezone.now() + _PAUSE_WHEN_FULL)
     for row in rows:
-        row.attempts += 1
+        row.attempts = min(row.attempts + 1, MOST_ATTEMPTS)
         if setback.kind == "failed" and row.attempts < MOST_ATTEMPTS:
             _back_off(alias, row, why)
-        else:
+            continue
+        try:
             _bury(alias, row, setback, why)
+        except ArchiveUnavailable as error:
+            # Raising would undo the whole batch, and keep this row at the front of the line.
+            _back_off(alias, row, _storable(f"{why}\n{error}"))
     return len(rows)
 
 
@@ -67,7 +72,7 @@ def _bury(alias: str, row: OutboxMessage, setback: Setback, why: str) -> None:
     )
     with transaction.atomic(alias):
         # Another database may have the letters. It commits first, and ignores a repeat.
-        letter_rows.table().bulk_create([letter_rows.made_searchable(conf.celery_app(), letter)])
+        archive.insert(conf.celery_app(), letter)
         row.delete(using=alias)
     logger.error("Outbox row %r is now a dead letter. %s", str(row), letter.detail)
 

@@ -1,18 +1,23 @@
 """One relay's steps, taken in this process."""
 
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
+from datetime import timedelta
 
 import pytest
-from django.db import connections, transaction
+from celery import chord
+from django.db import Error, connections, transaction
 from django.utils import timezone
 
 from celery_watermarks import QueueSaturated
 from celery_watermarks.outbox import courier_for
+from devtools.servers import HOST, RedisServer
 from django_celery_watermarks.models import DeadLetter, OutboxMessage
 from django_celery_watermarks.outbox import send_on_commit
+from django_celery_watermarks.relay import locking, setbacks
 from django_celery_watermarks.relay.batches import Relay
 from tests.django_app.helpers import on_server, on_sqlite, pending, take, take_names
+from tests.support.waiting import PATIENCE, wait_for
 
 
 def forget_deliveries():
@@ -151,6 +156,78 @@ def test_a_malformed_or_hopeless_row_is_buried_at_once(make_site, drain):
         (ids[2], "rejected", "MessageTooLarge"),
     }
     assert pending() == 0
+
+
+@on_server
+def test_a_row_waits_for_the_database_of_the_letters_and_holds_up_no_other(
+    site, drain, pytestconfig
+):
+    rows = OutboxMessage.objects.using("default")
+    torn, _ = send_on_commit([site.ours.s("torn"), site.ours.s("behind it")], using="default")
+    rows.filter(task_id=torn).update(envelope=b"torn")
+    pytestconfig.database_server.stop()
+    try:
+        drain(site, "default")
+    finally:
+        pytestconfig.database_server.start()
+        connections["server"].close()
+    assert take_names(site) == ["behind it"]
+    assert "cannot be reached" in rows.pending().get(task_id=torn).last_error
+
+    rows.update(next_attempt_at=None)
+    drain(site, "default")
+    assert (DeadLetter.objects.get().task_id, rows.pending().count()) == (torn, 0)
+
+
+@pytest.mark.parametrize("way", ["step", "drain"])
+def test_rows_that_keep_coming_due_starve_no_other(make_site, alias, monkeypatch, way):
+    # As when there are more of them than a relay can try during the pause.
+    monkeypatch.setattr(setbacks, "_PAUSE_WHEN_FULL", timedelta(microseconds=1))
+    with RedisServer() as results:
+        site = make_site(result_backend=f"redis://{HOST}:{results.port}", BATCH_SIZE=2)
+        for _ in range(4):
+            chord([site.add.s(1, 1)], site.total.s()).apply_async(outbox=True)
+        site.ours.apply_async_on_commit(["behind them"], queue="other")
+        results.kill()
+        with closing(courier_for(site.app)) as courier:
+            relay = Relay(alias, courier)
+            for _ in range(3):
+                getattr(relay, way)()
+            assert (take_names(site, "other"), pending()) == (["behind them"], 4)
+            results.start()
+            wait_for(lambda: getattr(relay, way)() and not pending())
+
+
+@on_server
+def test_a_relay_that_hangs_lets_go_of_a_paced_queue(make_site, alias, server, drain, monkeypatch):
+    if connections[alias].vendor != "postgresql":
+        pytest.skip("Only PostgreSQL can bound an idle transaction.")
+    monkeypatch.setattr(locking, "_LONGEST_HOLD", "1s")
+    site = make_site({"*": {"hard": 0}}, options={"socket_timeout": 10 * PATIENCE})
+    site.spills.delay()
+
+    def relay():
+        with closing(connections[alias]), suppress(Error):
+            drain(site)
+
+    def is_free():
+        with transaction.atomic(alias):
+            return bool(locking.locked(OutboxMessage.objects.using(alias)))
+
+    def holds_a_row():
+        with connections[alias].cursor() as cursor:
+            cursor.execute("SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL")
+            return cursor.fetchone()
+
+    thread = threading.Thread(target=relay)
+    server.freeze()
+    try:
+        thread.start()
+        wait_for(holds_a_row)
+        wait_for(is_free)
+    finally:
+        server.thaw()
+        thread.join()
 
 
 @pytest.mark.parametrize("pace_all", [False, True])

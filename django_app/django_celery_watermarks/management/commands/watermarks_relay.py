@@ -9,6 +9,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from celery_watermarks.outbox import courier_for
 from django_celery_watermarks import conf
+from django_celery_watermarks.database import autocommitting
 from django_celery_watermarks.letters.upkeep import Upkeep
 from django_celery_watermarks.management.commands._base import OutboxCommand
 from django_celery_watermarks.models import OutboxMessage
@@ -34,7 +35,8 @@ class Command(OutboxCommand):
         app, aliases = conf.celery_app(), self.databases(database)
         if once:
             for alias in aliases:
-                self._relay_once(app, alias, verbosity)
+                with autocommitting(alias):
+                    self._relay_once(app, alias, verbosity)
             return
         if not logger.hasHandlers():
             logging.basicConfig(format="[%(asctime)s: %(levelname)s] %(message)s")

@@ -10,6 +10,7 @@ from django.core.management.base import CommandError, CommandParser
 from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 
+from django_celery_watermarks.database import autocommitting
 from django_celery_watermarks.management.commands._base import OutboxCommand
 from django_celery_watermarks.resending import delivered_since, resend
 
@@ -53,5 +54,6 @@ class Command(OutboxCommand):
         moment = _moment(str(since))
         for alias in self.databases(options["database"]):
             rows = delivered_since(alias, moment, options["queue"] or ())
-            count, verb = (rows.count(), "would") if dry_run else (resend(rows), "will")
+            with autocommitting(alias):
+                count, verb = (rows.count(), "would") if dry_run else (resend(rows), "will")
             self.stdout.write(f"{alias}: the relay {verb} send {count} again.")
