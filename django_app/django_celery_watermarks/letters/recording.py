@@ -63,17 +63,13 @@ class _Recorder:
         has_complained = False
         while batch := self._next_batch():
             try:
-                _write(batch)
-            except db.DataError as error:
-                _report_lost(batch, repr(error))
+                _write_what_fits(batch)
             except db.Error as error:
                 if not has_complained:
                     logger.error("Dead letters wait in memory for the database: %s", error)
                 has_complained = True
                 time.sleep(_PAUSE_SECONDS)
                 continue
-            except Exception as error:
-                _report_lost(batch, repr(error))
             with self._lock:
                 for _ in batch:
                     self._waiting.popleft()
@@ -83,6 +79,20 @@ class _Recorder:
             if not self._waiting:
                 self._thread, self._is_behind = None, False
             return list(islice(self._waiting, rows.PAGE))
+
+
+def _write_what_fits(batch: Sequence[DeadLetter]) -> None:
+    """Raises only what waiting may mend."""
+    try:
+        _write(batch)
+    except Exception as error:
+        if isinstance(error, db.Error) and not isinstance(error, db.DataError):
+            raise
+        if len(batch) == 1:
+            _report_lost(batch, repr(error))
+        else:
+            for letter in batch:
+                _write_what_fits([letter])
 
 
 def _write(batch: Sequence[DeadLetter]) -> None:

@@ -13,7 +13,6 @@ from django.db import router
 from django.db.models import Q
 from django.utils.timezone import get_default_timezone
 
-from celery_watermarks import ConfigurationError
 from celery_watermarks.operations import letters
 from celery_watermarks.records import Letter
 from django_celery_watermarks import conf
@@ -75,8 +74,8 @@ def row_of(app: Celery, letter: Letter) -> DeadLetter:
 
 
 def made_searchable(app: Celery, row: DeadLetter) -> DeadLetter:
-    # A redaction hook that is wrongly named must not keep letters out of the table.
-    with suppress(ConfigurationError):
+    # Nothing may keep a letter out of the table, and importing a redaction hook can raise anything.
+    with suppress(Exception):
         view = letters.view(app, letter_of(row))
         row.searchable = "\n".join(filter(None, (view.args, view.kwargs, view.detail)))
     return row

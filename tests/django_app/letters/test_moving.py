@@ -178,6 +178,29 @@ def test_no_text_keeps_a_letter_out_of_the_table_or_from_its_replay(site):
     assert (site.status(queue).depth, site.status(queue).dead) == (1, 0)
 
 
+@on_sqlite
+def test_a_redaction_hook_that_cannot_be_imported_keeps_no_letter_out(
+    make_site, tmp_path, monkeypatch
+):
+    (tmp_path / "broken_hook.py").write_text("raise KeyError('SECRET')")
+    monkeypatch.syspath_prepend(tmp_path)
+    site = make_site(watermarks_redact="broken_hook.hide")
+    bury(site, site.note.s("a card"))
+
+    assert letters.archive_all(site.app) == 1
+    assert DeadLetter.objects.get().searchable == ""
+
+
+@on_server
+def test_a_letter_that_the_database_refuses_takes_no_other_with_it(site, caplog):
+    batch = [letter(site, starts=starts) for starts in (1, 2**40, 3)]
+
+    archives.of(site.app).add(batch)
+
+    wait_for(lambda: [one.starts for one in dead(site)] == [1, 3])
+    assert caplog.text.count("Could not record") == 1
+
+
 def test_the_tallies_follow_the_orm_and_a_relay_mends_them_after_sql(site, alias):
     fill_table(site, 5), fill_table(site, 2, task="add")
     DeadLetter.objects.filter(task="add").delete()
