@@ -9,6 +9,7 @@ from collections.abc import Collection
 from datetime import timedelta
 from decimal import Decimal
 from typing import NoReturn
+from uuid import UUID
 
 from celery_watermarks.errors import ConfigurationError
 
@@ -90,6 +91,15 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         refuse(name, value, "one of " + ", ".join(map(repr, choices)))
     return value
+
+
+def key(name: str, value: object) -> str:
+    """Empty for None."""
+    if value is None:
+        return ""
+    if value == "" or isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        refuse(name, value, "a non-empty string, an integer or a UUID")
+    return str(value)
 
 
 def text(name: str, value: object) -> str:

@@ -154,8 +154,8 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> tuple[Call, Callable[[], str]]:
         """The call waits before its request is sent, since the reply may come at once."""
-        key = naming.read_key("idempotency_key", idempotency_key)
-        id = naming.read_key("correlation_id", correlation_id) or key or secrets.token_hex(12)
+        key = values.key("idempotency_key", idempotency_key)
+        id = values.key("correlation_id", correlation_id) or key or secrets.token_hex(12)
         replies, waiter = self._replies, Waiter(service, method, key, id)
         replies.expect(waiter)
         route = {"service": service, "method": method, "reply_to": replies.mailbox.name}

@@ -68,13 +68,13 @@ class Mailbox:
         """
         if reply_to is not None:
             naming.check_name("reply_to", reply_to)
-        key = naming.read_key("idempotency_key", idempotency_key)
+        key = values.key("idempotency_key", idempotency_key)
         envelope = Envelope(
             payload=payload,
             service=service,
             method=method,
             idempotency_key=key,
-            correlation_id=naming.read_key("correlation_id", correlation_id) or key,
+            correlation_id=values.key("correlation_id", correlation_id) or key,
             reply_to=reply_to or "",
             headers={} if headers is None else headers,
         )

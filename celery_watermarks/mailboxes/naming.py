@@ -25,14 +25,6 @@ def check_name(what: str, name: object) -> None:
         values.refuse(what, shown, f"a string of 1 to {LONGEST_NAME} printable characters")
 
 
-def read_key(what: str, key: object) -> str:
-    if key is None:
-        return ""
-    if key == "" or isinstance(key, bool) or not isinstance(key, str | int | UUID):
-        values.refuse(what, key, "a non-empty string, an integer or a UUID")
-    return str(key)
-
-
 def default_expiry(mailbox: str) -> float | None:
     """A late reply may bring an anonymous client's mailbox back, so the name alone must say."""
     return ANONYMOUS_EXPIRES if mailbox.startswith(ANONYMOUS_PREFIX) else None

@@ -54,6 +54,10 @@ from celery_watermarks.limits import MAILBOX_PREFIX
 
 FORMAT = 1
 
+# A score of `ready` or `dead` is a lane and a tick, as in lua/include/clock.lua.
+LANE = 2**49
+TICKS_PER_SECOND = 100_000
+
 QUEUE_PARTS = (
     "meta",
     "messages",

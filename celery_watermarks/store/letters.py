@@ -8,12 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from celery_watermarks.records import Death, Letter
-from celery_watermarks.store.keys import escape, unescape
+from celery_watermarks.store.keys import LANE, TICKS_PER_SECOND, escape, unescape
 from celery_watermarks.store.server import command
 from celery_watermarks.store.session import Session, pairs, split_message
 
-_LANE = 2**49  # as in lua/include/queue.lua
-_TICKS_PER_SECOND = 100_000
 _TOLD_AT_ONCE = 50
 _TELLING_MS = 30_000
 
@@ -41,11 +39,9 @@ class Letters:
     def of_queue(self, queue: str, since: float = 0) -> Iterator[Letter]:
         """Oldest first. It may begin a little before `since`."""
         index, letters = self._session.keys.of_queue(queue, ("dead", "letters"))
-        first = min(max(int(since * _TICKS_PER_SECOND) - _TICKS_PER_SECOND, 0), _LANE - 1)
-        lanes = [
-            self._session.walk(index, letters, at + first, at + _LANE - 1) for at in (0, _LANE)
-        ]
-        for id, _, stored in heapq.merge(*lanes, key=lambda entry: entry[1] % _LANE):
+        first = min(max(int(since * TICKS_PER_SECOND) - TICKS_PER_SECOND, 0), LANE - 1)
+        lanes = [self._session.walk(index, letters, at + first, at + LANE - 1) for at in (0, LANE)]
+        for id, _, stored in heapq.merge(*lanes, key=lambda entry: entry[1] % LANE):
             yield _letter(queue, id, stored)
 
     def find(self, queue: str, ids: Sequence[str]) -> list[Letter]:

@@ -6,13 +6,12 @@ import heapq
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from celery_watermarks.store.keys import LANE, TICKS_PER_SECOND
 from celery_watermarks.store.server import command
 from celery_watermarks.store.session import Session, split_message
 
 Stage = Literal["ready", "leased", "scheduled"]
 
-_LANE = 2**49  # as in lua/include/queue.lua
-_TICKS_PER_SECOND = 100_000
 _PAGE = 100
 
 
@@ -34,8 +33,8 @@ def held_in(session: Session, queue: str, stage: Stage, now: float) -> Iterator[
     if stage == "ready":
         sets = (session.walk(index, messages) for index in (ready, exempt))
         for id, place, stored in heapq.merge(*sets, key=lambda entry: entry[1]):
-            lane, tick = divmod(place, _LANE)
-            yield Held(id, tick / _TICKS_PER_SECOND, int(lane), *split_message(stored))
+            lane, tick = divmod(place, LANE)
+            yield Held(id, tick / TICKS_PER_SECOND, int(lane), *split_message(stored))
         timed = session.walk(scheduled, messages, high=now_ms)
     elif stage == "leased":
         timed = session.walk(leased, messages)

@@ -13,7 +13,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
-from uuid import UUID
 
 from dateutil.parser import isoparse
 
@@ -84,9 +83,8 @@ def due_ms_of(task_fields: Mapping[str, Any]) -> int:
 def idempotency_digest(task_name: object, key: object) -> str:
     if key is None:
         return ""
-    if key == "" or isinstance(key, bool) or not isinstance(key, str | int | UUID):
-        values.refuse("idempotency_key", key, "a non-empty string, an integer or a UUID")
-    return hashlib.sha256(ascii((str(task_name), str(key))).encode()).hexdigest()[:32]
+    named = (str(task_name), values.key("idempotency_key", key))
+    return hashlib.sha256(ascii(named).encode()).hexdigest()[:32]
 
 
 def patience_of(properties: Mapping[str, Any]) -> float:

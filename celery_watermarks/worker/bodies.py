@@ -12,19 +12,16 @@ from typing import Any
 
 from celery import Celery, Task
 
-from celery_watermarks import senders
+from celery_watermarks import apps, senders
 from celery_watermarks.errors import QueueSaturated
 from celery_watermarks.records import Admission
 from celery_watermarks.worker.postponement import postpone_if_allowed
 
 
 def mark_bodies(app: Celery) -> list[Task]:
-    """Returns the tasks that were not yet marked. Celery's own tasks only continue workflows."""
-    unmarked = [
-        task
-        for name, task in app.tasks.items()
-        if not name.startswith("celery.") and not vars(task).get("_body_is_marked")
-    ]
+    """Returns the tasks that were not yet marked."""
+    tasks = apps.own_tasks(app).values()
+    unmarked = [task for task in tasks if not vars(task).get("_body_is_marked")]
     for task in unmarked:
         # Inside `autoretry_for`, so that a postponement comes first and spends no retry.
         attribute = "_orig_run" if hasattr(task, "_orig_run") else "run"
