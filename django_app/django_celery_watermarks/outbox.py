@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from celery import Celery, current_task
 from celery.canvas import Signature
+from django.db import connections
 
 from celery_watermarks import ConfigurationError, QueueSaturated, values
 from celery_watermarks.outbox import Parcel, captured, eagerly_on_commit, lineage_of
@@ -65,6 +66,8 @@ def write_rows(app: Celery, parcels: Sequence[Parcel], alias: str, *, paced: boo
     if len(rows) == 1:
         rows[0].save(using=alias, force_insert=True)
     else:
+        # Django 6.0 asks SQLite for its limits before it has connected.
+        connections[alias].ensure_connection()
         OutboxMessage.objects.using(alias).bulk_create(rows, _ROWS_PER_STATEMENT)
 
 
