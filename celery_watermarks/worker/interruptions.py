@@ -63,13 +63,16 @@ def watch_children(original: Callable[..., Any], pool: Any, hub: Any) -> None:
 
 
 def flush_pool(original: Callable[..., Any], pool: Any) -> None:
-    """At a reconnect Celery 5.6 forgets its running jobs, and would never acknowledge them."""
+    """At a reconnect Celery 5.6 forgets which children are busy, and 5.6.0 their jobs too.
+
+    It would queue tasks behind the running ones, and never acknowledge those.
+    """
     running = {number: job for number, job in pool._cache.items() if job._accepted}
     original(pool)
     if not apps.uses_watermarks(current_app):
         return
     for number, job in running.items():
-        if number not in pool._cache and not job.ready():
+        if not job.ready():
             pool._cache[number] = job
             if job._write_to and job._write_to._is_alive():
                 pool._busy_workers.add(job._write_to.inqW_fd)
