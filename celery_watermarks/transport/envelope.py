@@ -9,16 +9,13 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from kombu.utils.json import JSONEncoder, object_hook
+from kombu.utils.json import JSONEncoder, loads
 
 _PLAIN = b"\x01"
 _TASK = b"\x02"
 
 _dump = JSONEncoder(separators=(",", ":")).encode
-_load = json.JSONDecoder(object_hook=object_hook).decode
-_load_inert = json.JSONDecoder().decode
-# Kombu marks what its decoders are for, and calling them for each object is slow.
-_TYPED = b'"__type__"'
+_scan = json.JSONDecoder().raw_decode
 
 
 class Envelope(NamedTuple):
@@ -29,6 +26,16 @@ class Envelope(NamedTuple):
     properties: dict[str, Any]
     exchange: str
     routing_key: str
+
+
+def load_json(encoded: bytes) -> Any:
+    """As Kombu's `loads`, which builds a decoder each time, and calls its hook for each object."""
+    text = encoded.decode()
+    if "__type__" not in text and "\\u" not in text and text[:1] == "[":
+        value, end = _scan(text)
+        if end == len(text):
+            return value
+    return loads(text)
 
 
 def _task_headers(task_id: str, task: Any, origin: Any, args: Any, kwargs: Any) -> dict[str, Any]:
@@ -103,7 +110,7 @@ def decode(stored: bytes, task_id: str, *, inert: bool = False) -> Envelope:
     try:
         if not newline or stored[:1] not in (_PLAIN, _TASK):
             raise ValueError("unknown format")
-        head = (_load if _TYPED in line and not inert else _load_inert)(line.decode())
+        head = json.loads(line) if inert else load_json(line)
         if stored[:1] == _PLAIN:
             content_type, encoding, headers, properties, exchange, routing_key = head
             return Envelope(

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import kombu
+from kombu.serialization import registry
+from kombu.utils.json import loads
 
 from celery_watermarks.records import Death
-from celery_watermarks.transport.envelope import Envelope
+from celery_watermarks.transport.envelope import Envelope, load_json
+
+_JSON = "application/json"
 
 
 class Message(kombu.Message):  # type: ignore[misc]
@@ -35,9 +40,17 @@ class Message(kombu.Message):  # type: ignore[misc]
             channel=channel,
         )
 
+    def _decode_by_content_type(self) -> Any:
+        is_kombus_json = self.content_type == _JSON and registry._decoders.get(_JSON) is loads
+        if is_kombus_json and _JSON in (self.accept or ()):
+            # Kombu will fail too, and in its own terms.
+            with suppress(Exception):
+                return load_json(self.body)
+        return super()._decode()
+
     def _decode(self) -> Any:
         try:
-            payload = super()._decode()
+            payload = self._decode_by_content_type()
         except Exception as error:
             self._decoding_error = error
             raise

@@ -1,7 +1,11 @@
 from contextlib import suppress
+from datetime import datetime
+from uuid import UUID
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kombu.utils.json import dumps, loads
 
 from celery_watermarks.transport import envelope
 from celery_watermarks.transport.naming import topic_matches
@@ -70,3 +74,24 @@ def test_topics_match_as_in_amqp(pattern, words):
     expected = matches_by_trying_everything(pattern, words)
 
     assert topic_matches(".".join(pattern), ".".join(words)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        dumps([[1, "é", None], {"at": datetime(2026, 1, 2), "id": UUID(int=1)}, {}]),
+        dumps([[1.5, "plain"], {"nested": {"a": []}}, {}]),
+        '[{"\\u005f_type__": "decimal", "__value__": "1.5"}]',
+        " [1] ",
+        "[1] ",
+        "{}",
+    ],
+)
+def test_json_is_read_as_kombu_reads_it(text):
+    assert envelope.load_json(text.encode()) == loads(text)
+
+
+@pytest.mark.parametrize("encoded", [b"", b"[1] 2", b"[1", b"[\xff]"])
+def test_what_is_not_json_is_an_error(encoded):
+    with pytest.raises(ValueError):
+        envelope.load_json(encoded)
