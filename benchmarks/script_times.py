@@ -21,7 +21,7 @@ from celery_watermarks.store.address import Address
 from celery_watermarks.store.leasing import Hold, Want, acknowledgement, burial, release
 from celery_watermarks.store.node import Call, Node
 from celery_watermarks.store.server import Endpoint, command
-from celery_watermarks.transport.intake import LARGEST_CLAIM
+from celery_watermarks.transport.appetite import LARGEST_CLAIM
 from celery_watermarks.transport.options import read_options
 from devtools.servers import HOST, RedisServer
 

@@ -50,6 +50,7 @@ class Channel(channel.Channel):
         if task_consumer := TaskConsumer.behind(callback):
             self._task_consumer = task_consumer
             self.acks_come_unannounced = task_consumer.queues_its_acks
+            self.runs_what_it_delivers = task_consumer.runs_in_its_loop
             self.consumer_name = task_consumer.worker.hostname
             patches.apply_to_worker()
             startup.note_worker(task_consumer.worker)

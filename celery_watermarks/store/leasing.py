@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from celery_watermarks.records import Claimed, Death
 from celery_watermarks.store.catalog import Catalog
+from celery_watermarks.store.node import Pending
 from celery_watermarks.store.server import Call
 from celery_watermarks.store.session import Session, split_message
 
@@ -70,6 +71,17 @@ class Claim:
     """One for each message."""
 
 
+class StartedClaim(NamedTuple):
+    queue: str
+    token: str
+    acks: list[Settlement]
+    pending: Pending
+
+
+def _new_token() -> str:
+    return os.urandom(6).hex()
+
+
 def _chunks(items: list[Any], size: int = MOST_PER_SCRIPT) -> Iterator[list[Any]]:
     for start in range(0, len(items), size):
         yield items[start : start + size]
@@ -100,12 +112,10 @@ class Leasing:
         calls = self._settling(grouped)
         claims = []
         while wants:
-            token, first = secrets.token_hex(6), len(calls)
-            terms = (token, self._lease_ms, self._delivery_limit, int(sweep))
-            for queue, amount, transient_seconds in wants:
-                head = (self._catalog.epoch, int(transient_seconds * 1000), amount, *terms)
-                acks = _words(riding.get(queue, ()))
-                calls.append((queue, self._session.call("claim", queue, *head, *acks)))
+            token, first = _new_token(), len(calls)
+            for want in wants:
+                acks = riding.get(want.queue, [])
+                calls.append((want.queue, self._claiming(want, token, acks, sweep)))
             stale = []
             for want, reply in zip(wants, self._session.run_all(calls)[first:], strict=True):
                 if reply[0] == b"stale":
@@ -115,6 +125,25 @@ class Leasing:
                     claims.append(self._read_claim(want.queue, token, reply))
             wants, calls = stale, []
         return claims
+
+    def start_claim(
+        self, want: Want, settlements: list[Settlement], *, sweep: bool
+    ) -> StartedClaim | None:
+        """Sends a claim without waiting for it. None if it is a case for `claim`."""
+        rides = all(s.script == "acknowledge" and s.hold.queue == want.queue for s in settlements)
+        if not rides or len(settlements) > MOST_PER_SCRIPT:
+            return None
+        token = _new_token()
+        pending = self._session.server.start(self._claiming(want, token, settlements, sweep))
+        return pending and StartedClaim(want.queue, token, settlements, pending)
+
+    def finish_claim(self, started: StartedClaim) -> Claim | None:
+        """None if it failed. Its acks must then be sent again."""
+        reply = self._session.server.finish(started.pending)
+        if not reply or reply[0] == b"stale":
+            return None
+        self._session.announce(reply[1], [started.queue])
+        return self._read_claim(started.queue, started.token, reply)
 
     def settle(self, settlements: Iterable[Settlement]) -> None:
         self._session.run_all(self._settling(self._group(settlements)))
@@ -136,6 +165,12 @@ class Leasing:
             calls.append(self._session.call("renew", chunk[0].queue, self._lease_ms, *words))
         replies = self._session.server.run_all(calls)
         return [chunk[n - 1] for chunk, lost in zip(chunks, replies, strict=True) for n in lost]
+
+    def _claiming(self, want: Want, token: str, acks: list[Settlement], sweep: bool) -> Call:
+        queue, amount, transient_seconds = want
+        head = (self._catalog.epoch, int(transient_seconds * 1000), amount, token)
+        terms = (self._lease_ms, self._delivery_limit, int(sweep))
+        return self._session.call("claim", queue, *head, *terms, *_words(acks))
 
     @staticmethod
     def _group(settlements: Iterable[Settlement]) -> dict[tuple[str, str], list[Settlement]]:

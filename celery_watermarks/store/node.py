@@ -35,6 +35,13 @@ class Call(NamedTuple):
     """Is given the reply, and a way to send more on the same connection."""
 
 
+class Pending(NamedTuple):
+    """A call that has been sent. Any one thread may read its reply, once."""
+
+    fileno: int
+    read: Callable[[], Any]
+
+
 class Node:
     """Its idle connections last, whatever Kombu opens and closes.
 
@@ -63,6 +70,27 @@ class Node:
                 return self._exchange(send, connection, calls)
         except BaseException:
             # It may have a reply unread. And if it is half-open, so are the others.
+            self._disconnect_all(connection)
+            raise
+        finally:
+            self._idle.append(connection)
+
+    def start(self, call: Call) -> Pending:
+        """Sends the call once, whatever comes of it."""
+        connection, _ = self._take_connection()
+        try:
+            _write(connection, [call.words])
+        except BaseException:
+            self._disconnect_all(connection)
+            raise
+        return Pending(connection._sock.fileno(), partial(self._read_reply, connection))
+
+    def _read_reply(self, connection: Any) -> Any:
+        try:
+            return connection.read_response()
+        except exceptions.ResponseError:
+            raise
+        except BaseException:
             self._disconnect_all(connection)
             raise
         finally:
@@ -101,10 +129,14 @@ class Node:
                 self._idle.pop().disconnect()
 
 
-def _round_trip(connection: Any, commands: list[Words]) -> list[Any]:
+def _write(connection: Any, commands: list[Words]) -> None:
     connection.send_packed_command(
         [b"".join(map(_pack, commands))] if _pack else connection.pack_commands(commands)
     )
+
+
+def _round_trip(connection: Any, commands: list[Words]) -> list[Any]:
+    _write(connection, commands)
     replies = []
     for _ in commands:
         try:

@@ -15,7 +15,7 @@ import redis
 from redis import exceptions
 from redis.crc import key_slot
 
-from celery_watermarks.store.node import Node
+from celery_watermarks.store.node import Node, Pending
 from celery_watermarks.store.server import Call, Endpoint, Route, is_outage
 
 Place = tuple[str, int]
@@ -104,6 +104,12 @@ class Router:
                 raise replies[pending[0]]
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def start(self, call: Call) -> Pending:
+        slot = _slot_of(call) if self._endpoint.is_sharded else 0
+        if not (master := self._owner(slot, self._current_shards())):
+            raise exceptions.ClusterDownError("No master serves the slot.")
+        return self._node(master).start(call)
 
     def _send(self, master: Place | None, calls: list[Call], *, asking: bool = False) -> list[Any]:
         if master is None:

@@ -15,7 +15,7 @@ from redis import exceptions
 
 from celery_watermarks.errors import StoreError, StoreUnavailable, UnsupportedStore
 from celery_watermarks.store.node import Call as Call
-from celery_watermarks.store.node import Node
+from celery_watermarks.store.node import Node, Pending
 from celery_watermarks.store.scripts import Script
 
 logger = logging.getLogger("celery_watermarks")
@@ -70,6 +70,8 @@ class Route(Protocol):
 
     def exchange(self, calls: Sequence[Call]) -> list[Any]:
         """A reply for each call. An error that Redis answered is returned, not raised."""
+
+    def start(self, call: Call) -> Pending: ...
 
     def masters(self) -> Sequence[Node]: ...
 
@@ -137,6 +139,19 @@ class Server:
     def run_all(self, calls: Sequence[Call]) -> list[Any]:
         """Run calls in one round trip to each master. Every call must be safe to repeat."""
         return self._run(self._route, calls) if calls else []
+
+    def start(self, call: Call) -> Pending | None:
+        """Sends a call without waiting. After a None from this or `finish`, try `run`."""
+        try:
+            return self._route.start(call)
+        except redis.RedisError:
+            return None
+
+    def finish(self, pending: Pending) -> Any:
+        try:
+            return pending.read()
+        except redis.RedisError:
+            return None
 
     def run_on_each(self, call: Call) -> dict[str, Any]:
         """Each master's reply to a command without keys, by its address."""

@@ -33,6 +33,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     acks_come_unannounced = False
     """The application queues its acks, and sends them only when its loop gets a turn."""
 
+    runs_what_it_delivers = False
+    """The application has finished with a message by the time that its callback returns."""
+
     def __init__(self, connection: Any, **kwargs: Any) -> None:
         super().__init__(connection, **kwargs)
         self.link: Link = connection.link

@@ -11,8 +11,9 @@ from time import monotonic
 from typing import Any
 
 from celery_watermarks.records import Claimed
-from celery_watermarks.store.leasing import Hold, Want, release
+from celery_watermarks.store.leasing import Claim, Hold, StartedClaim, Want, release
 from celery_watermarks.store.subscriber import Push
+from celery_watermarks.transport.appetite import LONGEST_WAIT, Appetite
 from celery_watermarks.transport.dispatcher import Dispatcher
 from celery_watermarks.transport.link import Link
 from celery_watermarks.transport.message import Message
@@ -20,8 +21,6 @@ from celery_watermarks.transport.receiving import QoS
 from celery_watermarks.transport.rota import Rota
 from celery_watermarks.transport.topology import Topology
 
-LARGEST_CLAIM = 128
-_LONGEST_WAIT = 0.1
 _LONGEST_TURN = 0.001
 
 
@@ -44,8 +43,7 @@ class Intake:
         self._rota = Rota(link.options.queue_order_strategy)
         self._claiming: dict[str, deque[Consumer]] = {}
         self._claimed: deque[tuple[Hold, Claimed]] = deque()
-        self._running_alone = 0
-        self._deliveries_are_slow = False
+        self._appetite = Appetite(channel, self.qos, self._rota)
         self._last_activity = 0.0
 
     def start_claiming(self, consumer: Consumer) -> None:
@@ -88,15 +86,11 @@ class Intake:
         if self._claimed and self._may_deliver():
             return 0
         flush_at = self._leases.flush_at
-        if self._claimed or not (room := self._room()):
+        if self._claimed or not (room := self._appetite.room()):
             return flush_at
         idle = self._channel.idle_slots()
         # While the application has work, free places wait for more, but no longer than their acks.
-        has_work = (
-            2 * room < min(self.qos.prefetch_count, self._largest_claim)
-            if idle is None
-            else not idle
-        )
+        has_work = 2 * room < self._appetite.largest_claim() if idle is None else not idle
         if flush_at < math.inf and has_work:
             return flush_at
         if idle == 0 and not self._rota.ask_at:
@@ -106,7 +100,8 @@ class Intake:
     def recheck_at(self) -> float:
         """Room can appear without a call to this channel. Look often at first, then less."""
         if not (
-            self._asks_for_each or (self.qos.unsettled and self._channel.acks_come_unannounced)
+            self._appetite.asks_for_each
+            or (self.qos.unsettled and self._channel.acks_come_unannounced)
         ):
             return math.inf
         now = monotonic()
@@ -115,7 +110,7 @@ class Intake:
     def step(self) -> bool:
         if self.ready_at() > monotonic():
             return False
-        if not self._claimed and (room := self._fair_share(self._room())):
+        if not self._claimed and (room := self._appetite.fair_share()):
             self._claim(room)
         if self._claimed and self._may_deliver():
             return self._deliver_some()
@@ -123,43 +118,25 @@ class Intake:
             self._leases.flush()
         return False
 
-    @property
-    def _asks_for_each(self) -> bool:
-        """`worker_disable_prefetch` replaces `can_consume`, whose answer holds for one message."""
-        return "can_consume" in vars(self.qos)
-
-    @property
-    def _largest_claim(self) -> int:
-        # With no prefetch limit, a consumer that takes one message and stops must strand none.
-        return LARGEST_CLAIM if self.qos.prefetch_count and not self._asks_for_each else 1
-
-    def _room(self) -> int:
-        if self._running_alone in self.qos.unsettled or not self.qos.can_consume():
-            return 0
-        free = self.qos.prefetch_count - len(self.qos.unsettled)
-        return min(max(free, 1), self._largest_claim)
-
-    def _fair_share(self, room: int) -> int:
-        """No more than can start at once, while another consumer could start the rest sooner."""
-        self._rota.ring_alarms()
-        idle = self._channel.idle_slots()
-        if idle is not None and monotonic() < self._rota.backlog_at():
-            return min(room, idle)
-        return min(room, 1) if self._deliveries_are_slow else room
-
     def _may_deliver(self) -> bool:
         if self._claimed[0][1].alone:
             return not self.qos.unsettled
-        return self._running_alone not in self.qos.unsettled
+        return self._appetite.running_alone not in self.qos.unsettled
 
-    def _claim(self, room: int) -> None:
-        wants = [
+    def _wants(self, room: int) -> list[Want]:
+        return [
             Want(queue, amount, self._topology.transient_seconds(queue))
             for queue, amount in self._rota.share_out(room).items()
         ]
-        if not wants:
-            return
-        claims = self._leases.claim(wants)
+
+    def _claim(self, room: int) -> None:
+        if wants := self._wants(room):
+            asked_at = monotonic()
+            claims = self._leases.claim(wants)
+            self._appetite.claim_seconds = monotonic() - asked_at
+            self._take_in(claims)
+
+    def _take_in(self, claims: list[Claim]) -> None:
         batches = []
         for claim in claims:
             self._rota.record(claim)
@@ -173,12 +150,32 @@ class Intake:
     def _deliver_some(self) -> bool:
         """A turn of the loop costs as much as a short task, so short tasks share one."""
         turn_ends = monotonic() + _LONGEST_TURN
-        delivered = self._deliver(*self._claimed.popleft())
+        delivered = self._deliver_next()
         while self._claimed and monotonic() < turn_ends and self._channel.catch_up():
             if not (self._claimed and self._may_deliver()):
                 break
-            delivered |= self._deliver(*self._claimed.popleft())
+            delivered |= self._deliver_next()
         return delivered
+
+    def _deliver_next(self) -> bool:
+        hold, claimed = self._claimed.popleft()
+        now = monotonic()
+        ahead = None if self._claimed or claimed.alone else self._claim_ahead()
+        # On the solo pool a delivery runs the task, and the other messages must not wait for long.
+        self._leases.give_back_untaken_at(
+            now + LONGEST_WAIT if self._claimed or ahead else math.inf
+        )
+        try:
+            return self._deliver(hold, claimed)
+        finally:
+            if ahead and (claim := self._leases.finish_claim(ahead)):
+                self._appetite.claim_seconds = monotonic() - now
+                self._take_in([claim])
+
+    def _claim_ahead(self) -> StartedClaim | None:
+        room = self._appetite.share_ahead()
+        wants = self._wants(room) if room > 0 else []
+        return self._leases.start_claim(wants[0]) if len(wants) == 1 else None
 
     def _deliver(self, hold: Hold, claimed: Claimed) -> bool:
         if not self._leases.take(hold):
@@ -197,14 +194,12 @@ class Intake:
         consumers.rotate(-1)
         consumer, self._last_activity = consumers[-1], monotonic()
         if claimed.alone:
-            self._running_alone = message.delivery_tag
+            self._appetite.running_alone = message.delivery_tag
         if consumer.no_ack:
             self.qos.ack(message.delivery_tag)
-        # On the solo pool this runs the task, and the rest of the claim must not wait for long.
         started_at = self._last_activity
-        self._leases.give_back_untaken_at(started_at + _LONGEST_WAIT if self._claimed else math.inf)
         self._channel.hand_over(message, consumer.callback, claimed)
-        self._deliveries_are_slow = monotonic() - started_at > _LONGEST_WAIT / 2
+        self._appetite.delivery_seconds = monotonic() - started_at
         return True
 
     def _on_settled(self) -> None:

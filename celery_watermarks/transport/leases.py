@@ -13,6 +13,7 @@ import dataclasses
 import logging
 import math
 import os
+import selectors
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -22,7 +23,7 @@ from typing import Any
 from celery_watermarks.errors import StoreUnavailable, WatermarksError
 from celery_watermarks.records import Claimed
 from celery_watermarks.store import Store
-from celery_watermarks.store.leasing import Claim, Hold, Settlement, Want, release
+from celery_watermarks.store.leasing import Claim, Hold, Settlement, StartedClaim, Want, release
 from celery_watermarks.transport.announcing import announce
 
 logger = logging.getLogger("celery_watermarks")
@@ -36,6 +37,13 @@ _RETRY_SECONDS = 0.1
 def _native(name: str) -> Any:
     monkey = sys.modules.get("gevent.monkey")
     return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
+
+
+def _is_readable(fileno: int) -> bool:
+    with suppress(OSError, ValueError), selectors.DefaultSelector() as selector:
+        selector.register(fileno, selectors.EVENT_READ)
+        return bool(selector.select(0))
+    return True
 
 
 class Leases:
@@ -52,6 +60,8 @@ class Leases:
         self.held: set[Hold] = set()
         self.untaken: dict[Hold, Claimed] = {}
         """Claimed, and not yet handed to the application. Whoever pops one decides its fate."""
+        self._started: dict[str, StartedClaim] = {}
+        """By token. Whoever pops one reads its answer."""
         self._give_back_at = math.inf
         self._unsent: dict[Hold, Settlement] = {}
         self._unsent_since = 0.0
@@ -80,6 +90,24 @@ class Leases:
         for claim in claims:
             self.held.update(claim.holds)
         return claims
+
+    def start_claim(self, want: Want) -> StartedClaim | None:
+        """Must be followed by `finish_claim`. What it gets counts as untaken meanwhile."""
+        settlements, sweep = list(self._unsent.values()), monotonic() >= self._sweep_from
+        if started := self._store.leasing.start_claim(want, settlements, sweep=sweep):
+            self._started[started.token] = started
+        return started
+
+    def finish_claim(self, started: StartedClaim) -> Claim | None:
+        """None if it failed, or the keeper has given its messages back."""
+        if not self._started.pop(started.token, None):
+            return None
+        if claim := self._store.leasing.finish_claim(started):
+            self._mark_sent(started.acks)
+            self.held.update(claim.holds)
+        else:
+            self.note_outage()
+        return claim
 
     def take(self, hold: Hold) -> bool:
         return self.untaken.pop(hold, None) is not None and hold in self.held
@@ -187,6 +215,13 @@ class Leases:
         for hold in list(self.untaken):
             if self.take(hold):
                 self.settle_soon(release(hold, "unseen"))
+        for started in list(self._started.values()):
+            # To wait for its answer here could cost the running task its lease.
+            if not _is_readable(started.pending.fileno):
+                self._give_back_at = monotonic() + _RETRY_SECONDS
+            elif claim := self.finish_claim(started):
+                for hold in claim.holds:
+                    self.settle_soon(release(hold, "unseen"))
 
     def _give_back_orphans(self) -> None:
         for hold, is_running in list(self._orphans.items()):

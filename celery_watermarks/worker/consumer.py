@@ -29,8 +29,11 @@ class TaskConsumer:
         self._kombu_consumer = kombu_consumer
         self._hub = celery_consumer.hub
         self._slots: int = max(celery_consumer.pool.limit or 1, 1)
-        if type(celery_consumer.pool).__module__.endswith(".solo"):
+        is_solo = type(celery_consumer.pool).__module__.endswith(".solo")
+        if is_solo:
             self._slots = 1
+        # Under gevent only a socket's own thread may read it, and the keeper is another.
+        self.runs_in_its_loop = is_solo and "gevent.monkey" not in sys.modules
         self._pool_keeps_its_backlog = type(celery_consumer.pool).__module__.endswith(".thread")
         # With an event loop, an ack from a pool's thread waits in a list that wakes nobody.
         if celery_consumer.hub:

@@ -74,9 +74,10 @@ def test_no_worker_idles_while_another_hoards_a_burst(make_project, ledger, pool
     wait_for(lambda: ledger.count("started") == 2 * slots)
 
 
-def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, ledger):
+@pytest.mark.parametrize("short", [2000, 2001, 2002])
+def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, ledger, short):
     project = make_project()
-    group([project.noop.s()] * 2000 + [project.hold.s(number) for number in range(8)]).delay()
+    group([project.noop.s()] * short + [project.hold.s(number) for number in range(8)]).delay()
 
     project.worker()
 
@@ -84,3 +85,19 @@ def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, le
     ledger.open_gate()
     project.wait_until_drained()
     assert ledger.names("done") == list(range(8))
+
+
+@pytest.mark.parametrize(("pool", "limit"), [("prefork", 8), ("solo", 4), ("threads", 8)])
+def test_short_tasks_stay_within_the_prefetch_limit(make_project, pool, limit):
+    project = make_project()
+    group([project.noop.s()] * 3000).delay()
+    project.worker(pool=pool, wait=False)
+    leased = []
+
+    def drained():
+        statuses = [project.status() for _ in range(20)]
+        leased.extend(status.leased for status in statuses)
+        return not statuses[-1].depth
+
+    wait_for(drained)
+    assert 0 < max(leased) <= limit
