@@ -32,13 +32,14 @@ def main():
             for work in (WORKS[name] for name in options.works):
                 peers = [peer for peer in work.peers if peer in wanted]
                 # Nobody always goes first.
-                for peer in reversed(peers) if number % 2 else peers:
-                    with Trial(peer, rabbitmq_port) as trial:
-                        for name, value in work.measure(trial).items():
+                peers = peers[::-1] if number % 2 else peers
+                with ExitStack() as open_trials:
+                    trials = [open_trials.enter_context(Trial(p, rabbitmq_port)) for p in peers]
+                    for name, of_peers in work.measure(trials).items():
+                        for peer, value in of_peers.items():
                             figures[name][peer].append(value)
-                            print(
-                                f"round {number + 1}: {name}, {peer}: {value:.2f}", file=sys.stderr
-                            )
+                        shown = ", ".join(f"{peer} {value:.2f}" for peer, value in of_peers.items())
+                        print(f"round {number + 1}: {name}: {shown}", file=sys.stderr)
     print(report.table(figures))
     if options.plot:
         report.plot(figures, options.plot)

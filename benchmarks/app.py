@@ -7,6 +7,7 @@ from importlib import import_module
 from celery import Celery, signals
 
 PEER = os.environ["BENCHMARK_PEER"]
+STAMP_EVERY = 20
 
 app = Celery("benchmark", broker=os.environ["BENCHMARK_URL"])
 app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True, task_ignore_result=True)
@@ -37,17 +38,14 @@ def stamp(label):
         print(label, now, file=stamps)
 
 
-def send_backlog(warm_up, count):
-    for number in range(warm_up):
-        noop.delay(number)
-    stamp.delay("first")
+def send_backlog(count):
     for number in range(count - 1):
-        noop.delay(number)
+        (noop if number % STAMP_EVERY else stamp).delay(number)
     stamp.delay("last")
 
 
 @signals.worker_ready.connect
 def say_ready(**_):
     if PEER == "ceiling":
-        send_backlog(*map(int, os.environ["BENCHMARK_BACKLOG"].split()))
+        send_backlog(int(os.environ["BENCHMARK_BACKLOG"]))
     stamp("ready")

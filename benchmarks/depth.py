@@ -6,7 +6,7 @@ import time
 from kombu import Connection
 
 from celery_watermarks.records import Outgoing
-from celery_watermarks.store.leasing import Hold, Want, acknowledgement
+from celery_watermarks.store.leasing import Want, acknowledgement
 from celery_watermarks.transport.sending import new_publish_id
 
 DEPTHS = {"shallow": 1_000, "deep": 1_000_000}
@@ -38,7 +38,7 @@ def costs(trial):
                 )
             [claim], spent = _timed(store.leasing.claim, [Want(queue, BATCH)])
             times["claiming"][queue].append(spent)
-            acks = [acknowledgement(Hold(queue, one.id, claim.token)) for one in claim.messages]
+            acks = [acknowledgement(hold) for hold in claim.holds]
             times["acking"][queue].append(_timed(store.leasing.settle, acks)[1])
     return {
         f"{step} at depth 1,000,000, over depth 1,000": statistics.median(spent["deep"])

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.producer JOB COUNT` sends tasks, and prints how many a second."""
+"""For each line of its input, a job and a count, sends tasks and prints the seconds it took."""
 
 import sys
 import time
@@ -48,7 +48,10 @@ def stamps(count):
         stamp.delay(time.monotonic())
 
 
-TIMED = {
+JOBS = {
+    "backlog": send_backlog,
+    "last": lambda _: stamp.delay("last"),
+    "stamps": stamps,
     "delay": delay,
     "groups": groups,
     "feed": fed,
@@ -57,11 +60,7 @@ TIMED = {
 }
 
 if __name__ == "__main__":
-    job, *numbers = sys.argv[1], *map(int, sys.argv[2:])
-    if job in TIMED:
-        TIMED[job](1000)
+    for job, count in map(str.split, sys.stdin):
         started = time.perf_counter()
-        TIMED[job](*numbers)
-        print(numbers[0] / (time.perf_counter() - started))
-    else:
-        {"backlog": send_backlog, "stamps": stamps}[job](*numbers)
+        JOBS[job](int(count))
+        print(time.perf_counter() - started, flush=True)

@@ -34,7 +34,7 @@ class Trial(ExitStack):
         self._stamps = server.directory / "stamps"
         self._stamps.touch()
         self._log = server.directory / "worker.log"
-        self._worker = None
+        self._worker = self._producer = None
         if peer == "rabbitmq":
             with Connection(self.url(self.port)) as connection:
                 connection.default_channel.queue_delete("celery")
@@ -42,9 +42,15 @@ class Trial(ExitStack):
     def url(self, port):
         return f"{SCHEMES[self.peer]}://{HOST}:{port}/{'/' if self.peer == 'rabbitmq' else 0}"
 
-    def produce(self, job, *numbers):
-        command = [sys.executable, "-m", "benchmarks.producer", job, *map(str, numbers)]
-        return subprocess.check_output(command, text=True, **self._setting(self.port))
+    def produce(self, job, count=1):
+        """Returns the seconds that it took."""
+        if not self._producer:
+            command = [sys.executable, "-m", "benchmarks.producer"]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            self._producer = self.enter_context(spawn(command, **pipes, **self._setting(self.port)))
+            self.callback(end, self._producer)
+        print(job, count, file=self._producer.stdin, flush=True)
+        return float(self._producer.stdout.readline())
 
     def start_worker(self, pool, *arguments, far=False, **variables):
         command = [sys.executable, "-m", "celery", "-A", "benchmarks.app", "worker", *arguments]
@@ -56,17 +62,17 @@ class Trial(ExitStack):
         self.callback(end, self._worker)
         return self._worker
 
-    def stamps(self, until):
+    def stamps(self, until=lambda stamps: True):
         """Label to time, once `until` is true of them."""
         deadline = time.monotonic() + _PATIENCE
         while True:
             lines = self._stamps.read_text().split("\n")[:-1]
             stamps = {label: float(at) for label, at in map(str.split, lines)}
-            if until(stamps):
-                return stamps
             if self._worker.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"The {self.peer} worker stopped:\n{self._log.read_text()}")
-            time.sleep(0.1)
+            if until(stamps):
+                return stamps
+            time.sleep(0.02)
 
     def _far_port(self):
         port = free_port()

@@ -1,5 +1,7 @@
-"""What is measured. Each work takes a trial, and gives figures by name."""
+"""What is measured. Each work takes a trial for each peer, and gives figures by name and peer."""
 
+import os
+import signal
 import statistics
 import subprocess
 import time
@@ -7,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import depth
+from benchmarks import depth, turns
 from benchmarks.trial import SCHEMES, Trial
 
 WARM_UP = 200
@@ -19,41 +21,58 @@ OURS = ("watermarks",)
 
 
 class Work(NamedTuple):
-    measure: Callable[[Trial], dict[str, float]]
+    measure: Callable[[list[Trial]], dict[str, dict[str, float]]]
     peers: tuple[str, ...]
     long: bool = False
     """Left out unless it is named."""
 
 
-def _drain_rate(trial, pool, count, far=False):
-    if trial.peer != "ceiling":
-        trial.produce("backlog", WARM_UP, count)
-    trial.start_worker(pool, far=far, BACKLOG=f"{WARM_UP} {count}")
-    stamps = trial.stamps(until=lambda stamps: "last" in stamps)
-    return count / (stamps["last"] - stamps["first"])
+def one_by_one(measure, trials):
+    figures = {}
+    for trial in trials:
+        for name, value in measure(trial).items():
+            figures.setdefault(name, {})[trial.peer] = value
+    return figures
 
 
-def drain(name, pool, count, trial, far=False):
-    return {f"drain, {name} (tasks/s)": _drain_rate(trial, pool, count, far)}
+def drain(name, pool, count, trials, far=False):
+    workers = []
+    for trial in trials:
+        if trial.peer != "ceiling":
+            trial.produce("backlog", count)
+        workers.append(trial.start_worker(pool, far=far, BACKLOG=3 * count))
+        trial.stamps(until=lambda stamps: str(WARM_UP) in stamps)
+        os.killpg(workers[-1].pid, signal.SIGSTOP)
+    return {f"drain, {name} (tasks/s)": turns.drain_rates(trials, workers, 0.25 if far else 0.1)}
 
 
-def send(name, job, trial):
-    return {f"{name} (tasks/s)": float(trial.produce(job, 4_000))}
+def send(name, job, count, trials):
+    senders = {trial.peer: partial(trial.produce, job) for trial in trials}
+    return {f"{name} (tasks/s)": turns.sending_rates(senders, count, turns=4_000 // count)}
 
 
 def refusal(trial):
-    rates = {job: float(trial.produce(job, 5_000)) for job in ("accepted", "refused")}
+    senders = {job: partial(trial.produce, job) for job in ("accepted", "refused")}
+    rates = turns.sending_rates(senders, 200, turns=20)
     return {"refusals a second, over accepted sends": rates["refused"] / rates["accepted"]}
 
 
-def latency(trial, count=1_000):
-    trial.start_worker("prefork")
-    trial.stamps(until=lambda stamps: "ready" in stamps)
-    trial.produce("stamps", count + 50)
-    stamps = trial.stamps(until=lambda stamps: len(stamps) > count + 50)
-    waits = [at - float(sent) for sent, at in list(stamps.items())[-count:]]
-    cuts = statistics.quantiles(waits, n=100)
-    return {"send to start, p50 (ms)": 1000 * cuts[49], "send to start, p99 (ms)": 1000 * cuts[98]}
+def latency(trials, count=1_000, each_turn=50):
+    for trial in trials:
+        trial.start_worker("prefork")
+        trial.stamps(until=lambda stamps: "ready" in stamps)
+    for _ in range(1 + count // each_turn):
+        for trial in trials:
+            trial.produce("stamps", each_turn)
+    cuts = {}
+    for trial in trials:
+        stamps = trial.stamps(until=lambda stamps: len(stamps) > count + each_turn)
+        waits = [1000 * (at - float(sent)) for sent, at in list(stamps.items())[-count:]]
+        cuts[trial.peer] = statistics.quantiles(waits, n=100)
+    return {
+        f"send to start, p{n} (ms)": {peer: cut[n - 1] for peer, cut in cuts.items()}
+        for n in (50, 99)
+    }
 
 
 def redis_costs(trial, count=5_000):
@@ -61,13 +80,13 @@ def redis_costs(trial, count=5_000):
         info = trial.redis.info("cpu")
         return info["used_cpu_sys"] + info["used_cpu_user"]
 
-    trial.produce("backlog", 0, 1)
+    trial.produce("delay")
     memory, seconds = trial.redis.info("memory")["used_memory"], processor_seconds()
-    trial.produce("backlog", count, 1)
+    trial.produce("delay", count)
     memory = trial.redis.info("memory")["used_memory"] - memory
+    trial.produce("last")
     trial.start_worker("prefork")
-    first = trial.stamps(until=lambda stamps: "last" in stamps)["last"]
-    trial.stamps(until=lambda stamps: stamps["last"] > first)
+    trial.stamps(until=lambda stamps: "last" in stamps)
     return {
         "Redis memory for a waiting task (bytes)": memory / count,
         "Redis CPU for a task, sent and drained (µs)": 1e6
@@ -91,24 +110,24 @@ def worker_memory(trial):
     for count in (50_000, 1_000_000):
         trial.produce("feed", count)
         done = trial.stamps(until=lambda stamps: "ready" in stamps).get("last")
-        trial.produce("backlog", 0, 1)
+        trial.produce("last")
         trial.stamps(until=lambda stamps, done=done: stamps.get("last") != done)
         sizes.append(int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(worker.pid)])))
     return {"a worker's growth over a million tasks (MB)": (sizes[1] - sizes[0]) / 1000}
 
 
 WORKS = {
-    "solo": Work(partial(drain, "solo", "solo", 5_000), EVERYONE),
-    "prefork": Work(partial(drain, "prefork with 2 children", "prefork", 4_000), EVERYONE),
-    "threads": Work(partial(drain, "2 threads", "threads", 4_000), EVERYONE),
-    "far": Work(partial(drain, "prefork, 1 ms further away", "prefork", 1_000, far=True), BROKERS),
-    "delay": Work(partial(send, "delay(), one at a time", "delay"), EVERYONE),
-    "groups": Work(partial(send, "groups of 1,000", "groups"), EVERYONE),
-    "feed": Work(partial(send, "feed", "feed"), EVERYONE),
-    "refusal": Work(refusal, OURS),
+    "solo": Work(partial(drain, "solo", "solo", 8_000), EVERYONE),
+    "prefork": Work(partial(drain, "prefork with 2 children", "prefork", 5_000), EVERYONE),
+    "threads": Work(partial(drain, "2 threads", "threads", 5_000), EVERYONE),
+    "far": Work(partial(drain, "prefork, 1 ms further away", "prefork", 3_000, far=True), BROKERS),
+    "delay": Work(partial(send, "delay(), one at a time", "delay", 200), EVERYONE),
+    "groups": Work(partial(send, "groups of 1,000", "groups", 1_000), EVERYONE),
+    "feed": Work(partial(send, "feed", "feed", 1_000), EVERYONE),
+    "refusal": Work(partial(one_by_one, refusal), OURS),
     "latency": Work(latency, BROKERS),
-    "redis": Work(redis_costs, ON_REDIS),
-    "idle": Work(idle, OURS, long=True),
-    "depth": Work(depth.costs, OURS, long=True),
-    "memory": Work(worker_memory, OURS, long=True),
+    "redis": Work(partial(one_by_one, redis_costs), ON_REDIS),
+    "idle": Work(partial(one_by_one, idle), OURS, long=True),
+    "depth": Work(partial(one_by_one, depth.costs), OURS, long=True),
+    "memory": Work(partial(one_by_one, worker_memory), OURS, long=True),
 }

@@ -93,5 +93,5 @@ def test_json_is_read_as_kombu_reads_it(text):
 
 @pytest.mark.parametrize("encoded", [b"", b"[1] 2", b"[1", b"[\xff]"])
 def test_what_is_not_json_is_an_error(encoded):
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match=r"char \d|decode byte"):
         envelope.load_json(encoded)
