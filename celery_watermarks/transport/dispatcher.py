@@ -44,6 +44,7 @@ class Dispatcher:
         self._hub: Any = None
         self._timer_at = math.inf
         self._stepping_thread = 0
+        self._turn_is_spent = False
 
     @property
     def inherited(self) -> bool:
@@ -143,14 +144,16 @@ class Dispatcher:
 
     def _on_push(self) -> None:
         self._listening.may_have_pushes = True
-        self._step()
+        self._turn_is_spent = self._turn_is_spent or self._step()
 
     def _on_bell(self) -> None:
-        if not self._step() and self._bell:
+        self._turn_is_spent = self._turn_is_spent or self._step()
+        if not self._turn_is_spent and self._bell:
             self._bell.silence()
 
     def _before_poll(self) -> None:
         """The hub has already chosen its timeout, so only the bell can cut it short."""
+        self._turn_is_spent = False
         if not self._bell:
             return
         now, wake_at = monotonic(), self._ready_at()
