@@ -60,6 +60,10 @@ class Proxy:
         """Let Redis run the next request that holds these bytes, then cut instead of replying."""
         self._traps.append(_Trap(lambda data: marker in data, "cut reply", before_cut))
 
+    def halve_reply_to(self, marker):
+        """Pass on half of the reply to the next request that holds these bytes, and no more."""
+        self._traps.append(_Trap(lambda data: marker in data, "halve reply"))
+
     def cut(self):
         for pair in list(self._pairs):
             self._end(pair)
@@ -119,6 +123,8 @@ class Proxy:
                 self._flowing.wait()
                 # A request for a script that Redis lacks has not run, and will come again.
                 if pair.trap and not data.startswith(b"-NOSCRIPT"):
+                    if pair.trap.fault == "halve reply":
+                        pair.client.sendall(data[: len(data) // 2])
                     self._spring(pair)
                 elif not pair.silent:
                     pair.client.sendall(data)

@@ -135,7 +135,7 @@ class Leasing:
             return None
         token = _new_token()
         pending = self._session.server.start(self._claiming(want, token, settlements, sweep))
-        return pending and StartedClaim(want.queue, token, settlements, pending)
+        return StartedClaim(want.queue, token, settlements, pending) if pending else None
 
     def finish_claim(self, started: StartedClaim) -> Claim | None:
         """None if it failed. Its acks must then be sent again."""

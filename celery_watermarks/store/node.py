@@ -22,6 +22,8 @@ _pack = import_module("hiredis").pack_command if HIREDIS_AVAILABLE else None
 
 Words = tuple[Any, ...]
 RoundTrip = Callable[[list[Words]], list[Any]]
+# Reads the reply to a call that has been sent. Any one thread may call it, once.
+Pending = Callable[[], Any]
 
 
 class Call(NamedTuple):
@@ -33,13 +35,6 @@ class Call(NamedTuple):
     """For a command without keys: a key of the master that must run it."""
     then: Callable[[Any, RoundTrip], None] | None = None
     """Is given the reply, and a way to send more on the same connection."""
-
-
-class Pending(NamedTuple):
-    """A call that has been sent. Any one thread may read its reply, once."""
-
-    fileno: int
-    read: Callable[[], Any]
 
 
 class Node:
@@ -83,7 +78,7 @@ class Node:
         except BaseException:
             self._disconnect_all(connection)
             raise
-        return Pending(connection._sock.fileno(), partial(self._read_reply, connection))
+        return partial(self._read_reply, connection)
 
     def _read_reply(self, connection: Any) -> Any:
         try:

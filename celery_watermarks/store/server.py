@@ -149,7 +149,7 @@ class Server:
 
     def finish(self, pending: Pending) -> Any:
         try:
-            return pending.read()
+            return pending()
         except redis.RedisError:
             return None
 

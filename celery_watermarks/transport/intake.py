@@ -60,6 +60,9 @@ class Intake:
         self._rota.remove(queue)
         if not self._claiming:
             self._dispatcher.remove(self)
+        self._give_back(queue)
+
+    def _give_back(self, queue: str) -> None:
         unseen = [h for h, _ in self._claimed if h.queue == queue and self._leases.take(h)]
         self._claimed = deque(entry for entry in self._claimed if entry[0].queue != queue)
         if not self._dispatcher.inherited:
@@ -144,7 +147,10 @@ class Intake:
         self._claimed.extend(filter(None, chain.from_iterable(zip_longest(*batches))))
         self._leases.untaken.update(self._claimed)
         for claim in claims:
-            if claim.has_untold:
+            # The consumer may have been cancelled during the claim.
+            if claim.queue not in self._claiming:
+                self._give_back(claim.queue)
+            elif claim.has_untold:
                 self._channel.on_untold(claim.queue)
 
     def _deliver_some(self) -> bool:
@@ -162,13 +168,17 @@ class Intake:
         now = monotonic()
         ahead = None if self._claimed or claimed.alone else self._claim_ahead()
         # On the solo pool a delivery runs the task, and the other messages must not wait for long.
-        self._leases.give_back_untaken_at(
-            now + LONGEST_WAIT if self._claimed or ahead else math.inf
-        )
-        try:
+        waiting = self._claimed or ahead
+        self._leases.give_back_untaken_at(self, now + LONGEST_WAIT if waiting else math.inf)
+        if not ahead:
             return self._deliver(hold, claimed)
+        try:
+            delivered = self._deliver(hold, claimed)
+            # The keeper can then send this message's ack, should the answer be slow.
+            self._channel.catch_up()
+            return delivered
         finally:
-            if ahead and (claim := self._leases.finish_claim(ahead)):
+            if claim := self._leases.finish_claim(ahead):
                 self._appetite.claim_seconds = monotonic() - now
                 self._take_in([claim])
 
@@ -180,7 +190,7 @@ class Intake:
     def _deliver(self, hold: Hold, claimed: Claimed) -> bool:
         if not self._leases.take(hold):
             return False
-        # Another thread may have cancelled the consumer during the claim.
+        # Another thread may be cancelling the consumer.
         if not (consumers := self._claiming.get(hold.queue)):
             self._leases.settle_soon(release(hold, "unseen"))
             return False

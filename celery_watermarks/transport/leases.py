@@ -13,7 +13,6 @@ import dataclasses
 import logging
 import math
 import os
-import selectors
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -39,13 +38,6 @@ def _native(name: str) -> Any:
     return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
 
 
-def _is_readable(fileno: int) -> bool:
-    with suppress(OSError, ValueError), selectors.DefaultSelector() as selector:
-        selector.register(fileno, selectors.EVENT_READ)
-        return bool(selector.select(0))
-    return True
-
-
 class Leases:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -62,7 +54,7 @@ class Leases:
         """Claimed, and not yet handed to the application. Whoever pops one decides its fate."""
         self._started: dict[str, StartedClaim] = {}
         """By token. Whoever pops one reads its answer."""
-        self._give_back_at = math.inf
+        self._give_back_at: dict[object, float] = {}
         self._unsent: dict[Hold, Settlement] = {}
         self._unsent_since = 0.0
         self._orphans: dict[Hold, Callable[[], bool]] = {}
@@ -78,11 +70,8 @@ class Leases:
     def claim(self, wants: Sequence[Want]) -> list[Claim]:
         self._start_keeper()
         settlements = list(self._unsent.values())
-        if self._sweep_from == math.inf:
-            self._sweep_from = monotonic() + self._store.settings.lease_seconds
         try:
-            sweep = monotonic() >= self._sweep_from
-            claims = self._store.leasing.claim(wants, settlements, sweep=sweep)
+            claims = self._store.leasing.claim(wants, settlements, sweep=self._may_sweep())
         except StoreUnavailable:
             self.note_outage()
             raise
@@ -93,7 +82,7 @@ class Leases:
 
     def start_claim(self, want: Want) -> StartedClaim | None:
         """Must be followed by `finish_claim`. What it gets counts as untaken meanwhile."""
-        settlements, sweep = list(self._unsent.values()), monotonic() >= self._sweep_from
+        settlements, sweep = list(self._unsent.values()), self._may_sweep()
         if started := self._store.leasing.start_claim(want, settlements, sweep=sweep):
             self._started[started.token] = started
         return started
@@ -112,14 +101,22 @@ class Leases:
     def take(self, hold: Hold) -> bool:
         return self.untaken.pop(hold, None) is not None and hold in self.held
 
-    def give_back_untaken_at(self, when: float) -> None:
-        self._give_back_at = when
+    def give_back_untaken_at(self, asker: object, when: float) -> None:
+        """The earliest time holds, since a task may consume on a channel of its own."""
         if when < math.inf:
+            self._give_back_at[asker] = when
             self._unpark()
+        else:
+            self._give_back_at.pop(asker, None)
 
     def note_outage(self) -> None:
         """Other holders may be cut off too. Sweep nothing until they have had a lease to renew."""
         self._sweep_from = math.inf
+
+    def _may_sweep(self) -> bool:
+        if self._sweep_from == math.inf:
+            self._sweep_from = monotonic() + self._store.settings.lease_seconds
+        return monotonic() >= self._sweep_from
 
     def settle_soon(self, settlement: Settlement) -> None:
         if not self._unsent:
@@ -180,7 +177,7 @@ class Leases:
                 if (now := monotonic()) >= renew_at:
                     self._renew(store)
                     renew_at = now + self._renewal_period
-                if now >= self._give_back_at:
+                if now >= self._next_give_back():
                     self._give_back_untaken()
                 if now >= self._unsent_since + _ACK_BACKSTOP:
                     self.flush(store)
@@ -193,7 +190,7 @@ class Leases:
                 alarm.acquire(timeout=_RETRY_SECONDS)
                 continue
             # Park before looking, so that an ack that comes in between rings the alarm.
-            self._parked, wake_at = True, min(renew_at, self._give_back_at)
+            self._parked, wake_at = True, min(renew_at, self._next_give_back())
             # A busy process would ring at once, and each waking takes the GIL from it.
             if self._unsent or monotonic() < self._unsent_since + _ACK_BACKSTOP:
                 self._parked, wake_at = False, min(wake_at, self._unsent_since + _ACK_BACKSTOP)
@@ -210,18 +207,22 @@ class Leases:
                     hold.queue,
                 )
 
+    def _next_give_back(self) -> float:
+        return min(list(self._give_back_at.values()), default=math.inf)
+
     def _give_back_untaken(self) -> None:
-        self._give_back_at = math.inf
+        self._give_back_at.clear()
         for hold in list(self.untaken):
             if self.take(hold):
                 self.settle_soon(release(hold, "unseen"))
         for started in list(self._started.values()):
             # To wait for its answer here could cost the running task its lease.
-            if not _is_readable(started.pending.fileno):
-                self._give_back_at = monotonic() + _RETRY_SECONDS
-            elif claim := self.finish_claim(started):
-                for hold in claim.holds:
-                    self.settle_soon(release(hold, "unseen"))
+            _native("start_new_thread")(self._give_back_started, (started,))
+
+    def _give_back_started(self, started: StartedClaim) -> None:
+        if claim := self.finish_claim(started):
+            for hold in claim.holds:
+                self.settle_soon(release(hold, "unseen"))
 
     def _give_back_orphans(self) -> None:
         for hold, is_running in list(self._orphans.items()):

@@ -5,11 +5,13 @@ from contextlib import suppress
 import pytest
 from kombu import Queue
 
+from celery_watermarks import apps
+from celery_watermarks.store.leasing import Want
 from celery_watermarks.store.scripts import script
 from celery_watermarks.transport.appetite import Appetite
 from devtools.proxy import FAULTS, Proxy
 from devtools.servers import HOST
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE, wait_for
 
 PREFETCH, BACKLOG = 4, 40
 
@@ -21,10 +23,10 @@ def proxy(server):
 
 
 @pytest.fixture
-def project(make_project, proxy, monkeypatch):
+def project(make_project, proxy, monkeypatch, request):
     # Left to itself it goes by the clock.
     monkeypatch.setattr(Appetite, "share_ahead", lambda self: self.room() - 1)
-    options = {"socket_timeout": 1, "lease_seconds": 2}
+    options = {"socket_timeout": 1, "lease_seconds": 2, **getattr(request, "param", {})}
     project = make_project(broker_url=f"watermarks://{HOST}:{proxy.port}/0", options=options)
     for number in range(BACKLOG):
         project.noop.delay(number)
@@ -48,7 +50,8 @@ def drain(project, on_message):
 
     with project.app.connection() as connection:
         queues = [Queue("celery")]
-        with connection.Consumer(queues, callbacks=[receive], prefetch_count=PREFETCH):
+        with connection.Consumer(queues, callbacks=[receive], prefetch_count=PREFETCH) as consumer:
+            project.consumer = consumer
             wait_for(step)
     return numbers
 
@@ -62,14 +65,64 @@ def test_it_keeps_the_order_and_the_prefetch_limit(project):
     assert max(leased) == PREFETCH
 
 
-def test_what_it_got_is_given_back_during_a_long_delivery(project):
+@pytest.mark.parametrize("consumes_too", [False, True])
+def test_what_it_got_is_given_back_during_a_long_delivery(project, consumes_too):
     def linger(count):
         if count == PREFETCH:
+            if consumes_too:
+                with project.app.connection() as other, other.SimpleQueue("other") as queue:
+                    queue.put("hello")
+                    queue.get(timeout=PATIENCE).ack()
             wait_for(lambda: project.status().depth == BACKLOG - (PREFETCH - 1))
             wait_for(lambda: project.status().leased == 1)
 
     assert drain(project, linger) == list(range(BACKLOG))
     assert "redelivered" not in project.status().counters
+
+
+@pytest.mark.parametrize("project", [{"socket_timeout": 600}], indirect=True)
+def test_half_an_answer_does_not_cost_the_running_message_its_lease(project, proxy, client):
+    leased = apps.link_of(project.app).store.keys.part("celery", "leased")
+
+    def last_lease_ends():
+        return client.zrange(leased, -1, -1, withscores=True)[0][1]
+
+    def linger(count):
+        if count == PREFETCH - 1:
+            proxy.halve_reply_to(script("claim").sha.encode())
+        elif count == PREFETCH:
+            wait_for(lambda: proxy.dropped)
+            first = last_lease_ends()
+            wait_for(lambda: last_lease_ends() > first + 1000)
+
+    assert set(drain(project, linger)) == set(range(BACKLOG))
+
+
+def test_it_sweeps_again_after_an_outage(project):
+    link = apps.link_of(project.app)
+    link.store.leasing.claim([Want("celery", 1)])
+
+    def keep_the_backlog(count):
+        if count == 1:
+            link.leases.note_outage()
+        if "redelivered" in project.status().counters:
+            raise LookupError
+        project.noop.delay(-1)
+
+    with pytest.raises(LookupError):
+        drain(project, keep_the_backlog)
+
+
+def test_what_it_got_is_given_back_at_once_if_the_consumer_was_cancelled(project):
+    def cancel(count):
+        if count == PREFETCH:
+            project.consumer.cancel()
+            raise LookupError
+
+    with pytest.raises(LookupError):
+        drain(project, cancel)
+
+    assert project.status().leased == 0
 
 
 def test_what_it_got_is_given_back_if_the_delivery_raises(project):
