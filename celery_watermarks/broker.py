@@ -38,9 +38,10 @@ class Channel(channel.Channel):
         try:
             super().basic_publish(message, exchange, routing_key, mandatory)
         except NotStored as refusal:
-            tidying.end_opentelemetry_span(task_fields_of(message), refusal)
+            task = task_fields_of(message)
+            tidying.end_opentelemetry_span(task, refusal)
             # Not in the patch of `send_task`: a process's first send is under way before that.
-            if task_id := task_fields_of(message).get("id"):
+            if (task_id := task.get("id")) and not task.get("ignore_result"):
                 _unsubscribe(task_id)
             raise
 
