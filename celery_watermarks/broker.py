@@ -52,6 +52,7 @@ class Channel(channel.Channel):
             self._task_consumer = task_consumer
             self.acks_come_unannounced = task_consumer.queues_its_acks
             self.runs_what_it_delivers = task_consumer.runs_in_its_loop
+            self.has_pool = task_consumer.runs_beside_its_loop
             self.consumer_name = task_consumer.worker.hostname
             patches.apply_to_worker()
             startup.note_worker(task_consumer.worker)

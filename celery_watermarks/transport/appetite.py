@@ -22,6 +22,7 @@ class Appetite:
         """The delivery tag of the last message that had to have the channel to itself."""
         self.delivery_seconds = 0.0
         self.claim_seconds = 0.0
+        self._batch_size, self._batch_at = 0, 0.0
 
     @property
     def asks_for_each(self) -> bool:
@@ -52,9 +53,23 @@ class Appetite:
     def share_ahead(self) -> int:
         """How many to claim while the last message in hand is being delivered.
 
-        That hides a round trip, but each claim is then one message smaller. It pays if a full
-        claim takes longer to run than to fetch, unless the round trip is too short to matter.
+        That hides a round trip, but each claim is then one message smaller.
         """
-        running = self.delivery_seconds * self._qos.prefetch_count
-        pays = self.claim_seconds < running < 100 * self.claim_seconds
-        return self.fair_share() - 1 if pays and self._channel.runs_what_it_delivers else 0
+        pays = self._channel.runs_what_it_delivers and self._overlap_pays(self.delivery_seconds)
+        return self.fair_share() - 1 if pays else 0
+
+    def note_batch(self, size: int) -> None:
+        self._batch_size, self._batch_at = size, monotonic()
+
+    def half_to_overlap(self) -> int:
+        """Half a full claim, if a pool should run one half while the other is fetched. Else 0."""
+        now = monotonic()
+        if not (self._channel.has_pool and self._batch_size and now >= self._rota.backlog_at()):
+            return 0
+        pays = self._overlap_pays((now - self._batch_at) / self._batch_size)
+        return self.largest_claim() // 2 if pays else 0
+
+    def _overlap_pays(self, message_seconds: float) -> bool:
+        """A full claim takes longer to run than to fetch, and the round trip still matters."""
+        running = message_seconds * self._qos.prefetch_count
+        return self.claim_seconds < running < 100 * self.claim_seconds

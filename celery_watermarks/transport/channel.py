@@ -36,6 +36,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     runs_what_it_delivers = False
     """The application has finished with a message by the time that its callback returns."""
 
+    has_pool = False
+    """The application passes each message on to a pool, and returns to its event loop."""
+
     def __init__(self, connection: Any, **kwargs: Any) -> None:
         super().__init__(connection, **kwargs)
         self.link: Link = connection.link

@@ -15,6 +15,7 @@ from celery_watermarks.store.leasing import Claim, Hold, StartedClaim, Want, rel
 from celery_watermarks.store.subscriber import Push
 from celery_watermarks.transport.appetite import LONGEST_WAIT, Appetite
 from celery_watermarks.transport.dispatcher import Dispatcher
+from celery_watermarks.transport.leases import ACK_DELAY
 from celery_watermarks.transport.link import Link
 from celery_watermarks.transport.message import Message
 from celery_watermarks.transport.receiving import QoS
@@ -43,6 +44,9 @@ class Intake:
         self._rota = Rota(link.options.queue_order_strategy)
         self._claiming: dict[str, deque[Consumer]] = {}
         self._claimed: deque[tuple[Hold, Claimed]] = deque()
+        self._ahead: StartedClaim | None = None
+        """Under way while a pool runs the batch before it. Its share of the prefetch is spent."""
+        self._ahead_due = 0.0
         self._appetite = Appetite(channel, self.qos, self._rota)
         self._last_activity = 0.0
 
@@ -60,6 +64,7 @@ class Intake:
         self._rota.remove(queue)
         if not self._claiming:
             self._dispatcher.remove(self)
+        self._finish_ahead()
         self._give_back(queue)
 
     def _give_back(self, queue: str) -> None:
@@ -83,12 +88,16 @@ class Intake:
                     return message
 
     def wake(self, queue: str, push: Push) -> None:
+        # An answer that is older than this wake-up must not put the queue back to sleep.
+        self._finish_ahead()
         self._rota.wake(queue, has_control=push.data == b"control")
 
     def ready_at(self) -> float:
         if self._claimed and self._may_deliver():
             return 0
         flush_at = self._leases.flush_at
+        if self._ahead:
+            return 0 if self._channel.idle_slots() else min(flush_at, self._ahead_due)
         if self._claimed or not (room := self._appetite.room()):
             return flush_at
         idle = self._channel.idle_slots()
@@ -113,8 +122,8 @@ class Intake:
     def step(self) -> bool:
         if self.ready_at() > monotonic():
             return False
-        if not self._claimed and (room := self._appetite.fair_share()):
-            self._claim(room)
+        if not self._claimed:
+            self._refill()
         if self._claimed and self._may_deliver():
             return self._deliver_some()
         if self._leases.flush_at <= monotonic():
@@ -132,12 +141,34 @@ class Intake:
             for queue, amount in self._rota.share_out(room).items()
         ]
 
+    def _refill(self) -> None:
+        half = self._appetite.half_to_overlap()
+        if self._ahead:
+            self._finish_ahead()
+        elif room := self._appetite.fair_share():
+            # Only a claim on one queue can be left under way.
+            self._claim(half if 0 < half < room and len(self._wants(room)) == 1 else room)
+        self._appetite.note_batch(in_hand := len(self._claimed))
+        if half and in_hand and not any(claimed.alone for _, claimed in self._claimed):
+            self._ahead = self._start_claim(min(half, self._appetite.fair_share() - in_hand))
+            self._ahead_due = monotonic() + ACK_DELAY
+            self._leases.give_back_untaken_at(self, monotonic() + LONGEST_WAIT)
+
     def _claim(self, room: int) -> None:
         if wants := self._wants(room):
             asked_at = monotonic()
             claims = self._leases.claim(wants)
             self._appetite.claim_seconds = monotonic() - asked_at
             self._take_in(claims)
+
+    def _start_claim(self, room: int) -> StartedClaim | None:
+        wants = self._wants(room) if room > 0 else []
+        return self._leases.start_claim(wants[0]) if len(wants) == 1 else None
+
+    def _finish_ahead(self) -> None:
+        started, self._ahead = self._ahead, None
+        if started and (claim := self._leases.finish_claim(started)):
+            self._take_in([claim])
 
     def _take_in(self, claims: list[Claim]) -> None:
         batches = []
@@ -166,9 +197,10 @@ class Intake:
     def _deliver_next(self) -> bool:
         hold, claimed = self._claimed.popleft()
         now = monotonic()
-        ahead = None if self._claimed or claimed.alone else self._claim_ahead()
+        is_last = not (self._claimed or self._ahead or claimed.alone)
+        ahead = self._start_claim(self._appetite.share_ahead()) if is_last else None
         # On the solo pool a delivery runs the task, and the other messages must not wait for long.
-        waiting = self._claimed or ahead
+        waiting = self._claimed or ahead or self._ahead
         self._leases.give_back_untaken_at(self, now + LONGEST_WAIT if waiting else math.inf)
         if not ahead:
             return self._deliver(hold, claimed)
@@ -181,11 +213,6 @@ class Intake:
             if claim := self._leases.finish_claim(ahead):
                 self._appetite.claim_seconds = monotonic() - now
                 self._take_in([claim])
-
-    def _claim_ahead(self) -> StartedClaim | None:
-        room = self._appetite.share_ahead()
-        wants = self._wants(room) if room > 0 else []
-        return self._leases.start_claim(wants[0]) if len(wants) == 1 else None
 
     def _deliver(self, hold: Hold, claimed: Claimed) -> bool:
         if not self._leases.take(hold):

@@ -33,7 +33,9 @@ class TaskConsumer:
         if is_solo:
             self._slots = 1
         # Under gevent only a socket's own thread may read it, and the keeper is another.
-        self.runs_in_its_loop = is_solo and "gevent.monkey" not in sys.modules
+        is_native = "gevent.monkey" not in sys.modules
+        self.runs_in_its_loop = is_solo and is_native
+        self.runs_beside_its_loop = bool(self._hub) and not is_solo and is_native
         self._pool_keeps_its_backlog = type(celery_consumer.pool).__module__.endswith(".thread")
         # With an event loop, an ack from a pool's thread waits in a list that wakes nobody.
         if celery_consumer.hub:
