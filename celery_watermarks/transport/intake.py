@@ -175,8 +175,10 @@ class Intake:
         for claim in claims:
             self._rota.record(claim)
             batches.append(zip(claim.holds, claim.messages, strict=True))
-        self._claimed.extend(filter(None, chain.from_iterable(zip_longest(*batches))))
-        self._leases.untaken.update(self._claimed)
+        fresh = list(filter(None, chain.from_iterable(zip_longest(*batches))))
+        self._claimed.extend(fresh)
+        # Not those already in hand, which the keeper may be giving back.
+        self._leases.untaken.update(fresh)
         for claim in claims:
             # The consumer may have been cancelled during the claim.
             if claim.queue not in self._claiming:

@@ -148,7 +148,8 @@ class Leases:
     def _mark_sent(self, settlements: list[Settlement]) -> None:
         for settlement in settlements:
             self._unsent.pop(settlement.hold, None)
-        self._unsent_since = monotonic()
+        if not self._unsent:
+            self._unsent_since = monotonic()
 
     def _give_back_all(self) -> None:
         for hold in list(self.held):
@@ -212,8 +213,9 @@ class Leases:
 
     def _give_back_untaken(self) -> None:
         self._give_back_at.clear()
-        for hold in list(self.untaken):
-            if self.take(hold):
+        for hold, claimed in list(self.untaken.items()):
+            # A worker is emptying its pool to run that one alone, and another would have to too.
+            if not claimed.alone and self.take(hold):
                 self.settle_soon(release(hold, "unseen"))
         for started in list(self._started.values()):
             # To wait for its answer here could cost the running task its lease.

@@ -6,7 +6,10 @@ from contextlib import suppress
 import pytest
 from kombu import Queue
 
+from celery_watermarks import apps
+from celery_watermarks.store.leasing import Want, release
 from celery_watermarks.store.scripts import script
+from celery_watermarks.store.subscriber import Push
 from celery_watermarks.transport import intake
 from celery_watermarks.transport.appetite import Appetite
 from devtools.proxy import FAULTS, Proxy
@@ -141,6 +144,50 @@ def test_a_busy_queue_does_not_hide_what_falls_due_on_another(project, pool):
         return -1 in pool.numbers
 
     wait_for(keep_it_busy)
+
+
+def test_reading_an_answer_does_not_put_off_a_later_ack(patient, project, pool):
+    send(project, HALF + 1)
+    pool.take(HALF)
+    leases = apps.link_of(project.app).leases
+    pool.running.pop().ack()
+    due = leases.flush_at
+
+    pool.take(HALF)
+
+    assert leases.flush_at in (due, math.inf)
+
+
+def test_a_message_that_is_being_given_back_is_not_delivered_too(patient, project, pool):
+    send(project, BACKLOG)
+    pool.take(1)
+    leases = apps.link_of(project.app).leases
+    # As the keeper does, before it releases the message.
+    assert leases.take(next(iter(leases.untaken)))
+
+    pool.consumer.channel._intake.wake("celery", Push(b"", b"", b""))
+    pool.take(2)
+
+    assert pool.numbers == [0, 2]
+
+
+def test_a_message_that_waits_to_run_alone_is_kept(make_project, monkeypatch):
+    monkeypatch.setattr(Appetite, "half_to_overlap", lambda self: HALF)
+    project = make_project(options={"delivery_limit": 1, "lease_seconds": 2})
+    send(project, BACKLOG)
+    leasing = apps.link_of(project.app).store.leasing
+    (claim,) = leasing.claim([Want("celery", HALF + 1)])
+    leasing.settle([release(hold, "unseen") for hold in claim.holds[:HALF]])
+    wait_for(lambda: leasing.claim([Want("celery", 0)]) and not project.status().leased)
+
+    with project.app.connection() as connection, (pool := Pool(connection)).consumer:
+        pool.take(HALF)
+        with pytest.raises(TimeoutError):
+            connection.drain_events(timeout=5 * intake.LONGEST_WAIT)
+
+        assert project.status().leased == HALF + 1
+        drain(project, pool)
+    assert pool.numbers == list(range(BACKLOG))
 
 
 @pytest.mark.parametrize("fault", FAULTS)
