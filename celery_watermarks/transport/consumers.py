@@ -25,11 +25,15 @@ class Consumers:
         self, channel: Any, topology: Topology, dispatcher: Dispatcher, intake: Intake
     ) -> None:
         self._channel = channel
-        self._keys: Keys = channel.link.store.keys
         self._topology = topology
         self._dispatcher = dispatcher
         self._intake = intake
         self._by_tag: dict[str, tuple[Consumer, list[Listener]]] = {}
+
+    @property
+    def _keys(self) -> Keys:
+        keys: Keys = self._channel.link.store.keys
+        return keys
 
     def add(self, tag: str, consumer: Consumer) -> None:
         is_stored = self._topology.is_stored(consumer.queue)

@@ -26,7 +26,7 @@ def calls(*names, holding=b""):
 def test_a_publish_is_stored_once(proxied, proxy, fault, size):
     project = proxied(socket_timeout=1)
     project.noop.delay()
-    proxy.break_at(calls("publish"), fault)
+    proxy.break_at(calls("publish", "publish_one"), fault)
 
     (project.noop if size == 1 else group(project.noop.s() for _ in range(size))).delay()
     proxy.deliver_delayed()
@@ -39,13 +39,14 @@ def test_a_publish_that_arrives_after_its_retry_has_run_does_not_run_again(proxi
     project = proxied(socket_timeout=1)
     project.worker()
     project.note.delay("first")
-    proxy.break_at(calls("publish"), "delay request")
+    proxy.break_at(calls("publish", "publish_one"), "delay request")
     project.note.delay("late").get(PATIENCE)
     project.wait_until_drained()
 
     proxy.deliver_delayed()
 
     project.note.delay("last").get(PATIENCE)
+    assert proxy.dropped == 1
     assert ledger.names("done") == ["first", "late", "last"]
 
 
