@@ -110,6 +110,8 @@ def test_a_letter_in_redis_holds_an_entry_and_so_does_an_outage(site, prune, ser
 def test_the_relay_reads_no_delivered_row_even_with_stale_statistics(make_site, alias, drain):
     site = make_site({"*": {"hard": 0}})
     connection, table = connections[alias], OutboxMessage._meta.db_table
+    # Django 6.0.0 asks SQLite for its limits before it connects.
+    connection.ensure_connection()
     OutboxMessage.objects.bulk_create(OutboxMessage(root_id=n) for n in range(3_000))
     with connection.cursor() as cursor:
         cursor.execute(f"ANALYZE {'TABLE' * (connection.vendor == 'mysql')} {table}")
