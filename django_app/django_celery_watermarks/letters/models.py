@@ -62,7 +62,13 @@ class LetterQuerySet(models.QuerySet["DeadLetter"]):
 
     def locked(self) -> LetterQuerySet:
         """For a transaction that has read nothing yet."""
-        if not connections[self.db].features.has_select_for_update:
+        connection = connections[self.db]
+        if connection.vendor == "mysql":
+            # InnoDB locks in the order of the index that it searches, and all must lock in one.
+            pks = list(self.values_list("pk", flat=True))
+            table = LetterQuerySet(self.model, using=self.db)
+            return table.filter(pk__in=pks).select_for_update().order_by("pk")
+        if not connection.features.has_select_for_update:
             # SQLite waits for its lock only if the transaction begins with a write.
             self.update(starts=models.F("starts"))
         return self.select_for_update().order_by("pk")
