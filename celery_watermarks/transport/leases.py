@@ -52,8 +52,8 @@ class Leases:
         self.held: set[Hold] = set()
         self.untaken: dict[Hold, Claimed] = {}
         """Claimed, and not yet handed to the application. Whoever pops one decides its fate."""
-        self._started: dict[str, StartedClaim] = {}
-        """By token. Whoever pops one reads its answer."""
+        self._started: dict[str, tuple[StartedClaim, float]] = {}
+        """By token, with when it was sent. Whoever pops one reads its answer."""
         self._give_back_at: dict[object, float] = {}
         self._unsent: dict[Hold, Settlement] = {}
         self._unsent_since = 0.0
@@ -69,30 +69,30 @@ class Leases:
 
     def claim(self, wants: Sequence[Want]) -> list[Claim]:
         self._start_keeper()
-        settlements = list(self._unsent.values())
+        sent_at, settlements = monotonic(), list(self._unsent.values())
         try:
             claims = self._store.leasing.claim(wants, settlements, sweep=self._may_sweep())
         except StoreUnavailable:
             self.note_outage()
             raise
-        self._mark_sent(settlements)
+        self._mark_sent(settlements, sent_at)
         for claim in claims:
             self.held.update(claim.holds)
         return claims
 
     def start_claim(self, want: Want) -> StartedClaim | None:
         """Must be followed by `finish_claim`. What it gets counts as untaken meanwhile."""
-        settlements, sweep = list(self._unsent.values()), self._may_sweep()
+        sent_at, settlements, sweep = monotonic(), list(self._unsent.values()), self._may_sweep()
         if started := self._store.leasing.start_claim(want, settlements, sweep=sweep):
-            self._started[started.token] = started
+            self._started[started.token] = started, sent_at
         return started
 
     def finish_claim(self, started: StartedClaim) -> Claim | None:
         """None if it failed, or the keeper has given its messages back."""
-        if not self._started.pop(started.token, None):
+        if not (entry := self._started.pop(started.token, None)):
             return None
         if claim := self._store.leasing.finish_claim(started):
-            self._mark_sent(started.acks)
+            self._mark_sent(started.acks, sent_at=entry[1])
             self.held.update(claim.holds)
         else:
             self.note_outage()
@@ -132,9 +132,10 @@ class Leases:
                 self._alarm.release()
 
     def flush(self, store: Store | None = None) -> None:
+        sent_at = monotonic()
         if settlements := list(self._unsent.values()):
             (store or self._store).leasing.settle(settlements)
-            self._mark_sent(settlements)
+            self._mark_sent(settlements, sent_at)
 
     def try_to_flush(self) -> None:
         """What cannot be sent now, the keeper sends when Redis is back."""
@@ -145,11 +146,11 @@ class Leases:
         """For a message whose channel has closed, and whose ack may never come."""
         self._orphans[hold] = is_running
 
-    def _mark_sent(self, settlements: list[Settlement]) -> None:
+    def _mark_sent(self, settlements: list[Settlement], sent_at: float) -> None:
         for settlement in settlements:
             self._unsent.pop(settlement.hold, None)
-        if not self._unsent:
-            self._unsent_since = monotonic()
+        # Any that are left came later, and have waited no longer than that.
+        self._unsent_since = max(self._unsent_since, sent_at)
 
     def _give_back_all(self) -> None:
         for hold in list(self.held):
@@ -217,7 +218,7 @@ class Leases:
             # A worker is emptying its pool to run that one alone, and another would have to too.
             if not claimed.alone and self.take(hold):
                 self.settle_soon(release(hold, "unseen"))
-        for started in list(self._started.values()):
+        for started, _ in list(self._started.values()):
             # To wait for its answer here could cost the running task its lease.
             _native("start_new_thread")(self._give_back_started, (started,))
 

@@ -34,7 +34,10 @@ def test_a_webhook_is_recorded_once_and_a_full_mailbox_answers_503(make_shop, br
     shop.start_command("runserver", "--noreload", f"{HOST}:{port}")
 
     def query(sql):
-        with closing(sqlite3.connect(shop.environment["SHOP_DATABASE"], PATIENCE)) as db, db:
+        with (
+            closing(sqlite3.connect(shop.environment["SHOP_DATABASE"], timeout=PATIENCE)) as db,
+            db,
+        ):
             return db.execute(sql).fetchall()
 
     query("INSERT INTO shop_order (email, cents) VALUES ('a@example.com', 500)")

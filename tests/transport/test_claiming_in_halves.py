@@ -158,6 +158,20 @@ def test_reading_an_answer_does_not_put_off_a_later_ack(patient, project, pool):
     assert leases.flush_at in (due, math.inf)
 
 
+def test_an_ack_that_has_been_sent_does_not_hurry_a_later_one(patient, project, pool):
+    send(project, BACKLOG)
+    pool.take(HALF)
+    leases = apps.link_of(project.app).leases
+    pool.running.pop().ack()
+    first_due = leases.flush_at
+    started = leases.start_claim(Want("celery", 0))
+    pool.running.pop().ack()
+
+    leases.finish_claim(started)
+
+    assert leases.flush_at > first_due
+
+
 def test_a_message_that_is_being_given_back_is_not_delivered_too(patient, project, pool):
     send(project, BACKLOG)
     pool.take(1)
