@@ -25,7 +25,7 @@ from celery_watermarks.outbox import bookkeeping, capturing
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.channel import Channel
 from celery_watermarks.transport.sending import open_batch
-from celery_watermarks.worker import beat, deaths, escapes, interruptions, startup
+from celery_watermarks.worker import beat, deaths, interruptions, startup, tracing
 
 Method = Callable[..., Any]
 
@@ -44,7 +44,7 @@ def apply() -> None:
     _wrap(RedisBackend, "on_task_call", _subscribe_unless_fed, "task_id")
     _wrap(RedisBackend, "add_pending_result", _note_wait, "result")
     _wrap(RedisBackend, "on_chord_part_return", interruptions.return_chord_part, "request")
-    _wrap(BasePool, "apply_async", escapes.apply_async, "target")
+    _wrap(BasePool, "apply_async", tracing.apply_async, "target")
     for workflow in (_chain, _chord, group):
         _wrap(workflow, "apply_async", _send_workflow)
     _wrap(ResultSet, "iter_native", _subscribe_before_waiting)

@@ -7,13 +7,23 @@ from contextlib import suppress
 from typing import Any
 
 import kombu
-from kombu.serialization import registry
+from kombu import serialization
 from kombu.utils.json import loads
 
 from celery_watermarks.records import Death
 from celery_watermarks.transport.envelope import Envelope, load_json
 
 _JSON = "application/json"
+
+
+def load_body(body: bytes, content_type: str | None, encoding: str | None, accept: Any) -> Any:
+    """As `kombu.serialization.loads`, and quicker for JSON."""
+    is_kombus_json = content_type == _JSON and serialization.registry._decoders.get(_JSON) is loads
+    if is_kombus_json and _JSON in (accept or ()):
+        # Kombu will fail too, and in its own terms.
+        with suppress(Exception):
+            return load_json(body)
+    return serialization.loads(body, content_type, encoding, accept=accept)
 
 
 class Message(kombu.Message):  # type: ignore[misc]
@@ -40,17 +50,9 @@ class Message(kombu.Message):  # type: ignore[misc]
             channel=channel,
         )
 
-    def _decode_by_content_type(self) -> Any:
-        is_kombus_json = self.content_type == _JSON and registry._decoders.get(_JSON) is loads
-        if is_kombus_json and _JSON in (self.accept or ()):
-            # Kombu will fail too, and in its own terms.
-            with suppress(Exception):
-                return load_json(self.body)
-        return super()._decode()
-
     def _decode(self) -> Any:
         try:
-            payload = self._decode_by_content_type()
+            payload = load_body(self.body, self.content_type, self.content_encoding, self.accept)
         except Exception as error:
             self._decoding_error = error
             raise

@@ -17,7 +17,7 @@ from celery.exceptions import Ignore, Reject, Retry, Terminated, WorkerLostError
 from celery_watermarks.records import Death
 from celery_watermarks.transport.message import Message
 from celery_watermarks.worker import archiving
-from celery_watermarks.worker.escapes import Escaped
+from celery_watermarks.worker.tracing import Escaped
 
 Method = Callable[..., Any]
 

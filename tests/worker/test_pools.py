@@ -1,5 +1,7 @@
 import time
+from datetime import datetime
 from pathlib import Path
+from uuid import UUID
 
 import celery
 import pytest
@@ -33,6 +35,18 @@ def test_a_backlog_runs_once_and_an_idle_worker_is_woken(make_project, ledger, p
     assert worker.stop() == 0
     assert project.status().depth == 0
     assert "Traceback" not in worker.log()
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_task_gets_the_arguments_that_were_sent(make_project, pool):
+    project = make_project(accept_content=["json", "pickle"])
+    values = [[1, 0.5, None, "é"], {"at": datetime(2026, 1, 2), "id": UUID(int=1), "raw": b"\xff"}]
+    ways = [{}, {"compression": "gzip"}, {"serializer": "pickle"}]
+    sent = [(project.echo.apply_async([value], **way), value) for value in values for way in ways]
+
+    project.worker(pool=pool)
+
+    assert [result.get(PATIENCE) for result, _ in sent] == [value for _, value in sent]
 
 
 @pytest.mark.parametrize("pool", POOLS)

@@ -1,8 +1,8 @@
-"""Settles a task whose error has escaped Celery's tracer, on a pool without child processes.
+"""Calls Celery's tracer on a pool without child processes, and settles what escapes it.
 
-That happens when the result backend is down, when a hook such as `on_failure` raises, and for
-`SystemExit` or asyncio's `CancelledError`. Celery then neither acknowledges nor
-rejects the message, whose lease would be renewed for as long as the worker lives.
+An error escapes when the result backend is down, when a hook such as `on_failure` raises, and for
+`SystemExit` or asyncio's `CancelledError`. Celery then neither acknowledges nor rejects the
+message, whose lease would be renewed for as long as the worker lives.
 """
 
 from __future__ import annotations
@@ -13,9 +13,10 @@ from functools import cache, partial
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
+from celery.app.trace import fast_trace_task, trace_task_ret
 from celery.exceptions import WorkerShutdown, WorkerTerminate
 
-from celery_watermarks.transport.message import Message
+from celery_watermarks.transport.message import Message, load_body
 
 logger = logging.getLogger("celery_watermarks")
 
@@ -32,7 +33,7 @@ def apply_async(
     if _runs_in_process(pool.__class__):
         request: Any = getattr(options.get("error_callback"), "__self__", None)
         if isinstance(getattr(request, "message", None), Message):
-            target = partial(_reporting_escapes, request, target)
+            target = partial(_trace, request, target)
     return original(pool, target, *args, **options)
 
 
@@ -41,9 +42,10 @@ def _runs_in_process(pool_class: type) -> bool:
     return any(kind.__module__ in _IN_PROCESS for kind in pool_class.__mro__)
 
 
-def _reporting_escapes(
-    request: Any, trace: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> Any:
+def _trace(request: Any, trace: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if trace is fast_trace_task or trace is trace_task_ret:
+        # They decode the body again, which with Kombu's function is a quarter of their time.
+        kwargs["loads"] = load_body
     try:
         return trace(*args, **kwargs)
     except BaseException as error:
