@@ -48,12 +48,12 @@ def drain(name, pool, count, trials, far=False):
 
 def send(name, job, count, trials):
     senders = {trial.peer: partial(trial.produce, job) for trial in trials}
-    return {f"{name} (tasks/s)": turns.sending_rates(senders, count, turns=4_000 // count)}
+    return {f"{name} (tasks/s)": turns.sending_rates(senders, count, turns=12_000 // count)}
 
 
 def refusal(trial):
     senders = {job: partial(trial.produce, job) for job in ("accepted", "refused")}
-    rates = turns.sending_rates(senders, 200, turns=20)
+    rates = turns.sending_rates(senders, 200, turns=60)
     return {"refusals a second, over accepted sends": rates["refused"] / rates["accepted"]}
 
 
