@@ -9,6 +9,9 @@ from kombu.exceptions import OperationalError
 from celery_watermarks.errors import QueueSaturated, SendUnconfirmed
 from tests.support.waiting import wait_for
 
+# A gevent worker is slower than the sender, whose lead would otherwise grow with every wait.
+_LONGEST_LEAD = 200
+
 
 class Load:
     """Each task is `note(number)`. A send that raised may run; any other must."""
@@ -19,6 +22,7 @@ class Load:
         self._project = project
         self._queues = queues
         self._pause = pause
+        self._far_ahead = False
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._send, daemon=True)
 
@@ -32,6 +36,8 @@ class Load:
 
     def _send(self):
         for number, queue in enumerate(itertools.cycle(self._queues)):
+            while self._far_ahead and not self._stopping.is_set():
+                time.sleep(0.005)
             if self._stopping.is_set():
                 return
             try:
@@ -54,6 +60,9 @@ class Load:
 
     def _wait_until_run(self, numbers):
         def missing():
-            return sorted(numbers.difference(self._project.ledger.names("done")))
+            done = set(self._project.ledger.names("done"))
+            self._far_ahead = len(self.accepted) - len(done) > _LONGEST_LEAD
+            return sorted(numbers - done)
 
         wait_for(lambda: not missing(), describe=lambda: f"{missing()} did not run")
+        self._far_ahead = False
