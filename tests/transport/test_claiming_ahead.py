@@ -1,5 +1,6 @@
 """A claim that is under way while the last message in hand is delivered, as on the solo pool."""
 
+import math
 from contextlib import suppress
 
 import pytest
@@ -8,6 +9,7 @@ from kombu import Queue
 from celery_watermarks import apps
 from celery_watermarks.store.leasing import Want
 from celery_watermarks.store.scripts import script
+from celery_watermarks.transport import intake
 from celery_watermarks.transport.appetite import Appetite
 from devtools.proxy import FAULTS, Proxy
 from devtools.servers import HOST
@@ -33,6 +35,12 @@ def project(make_project, proxy, monkeypatch, request):
     return project
 
 
+@pytest.fixture
+def patient(monkeypatch):
+    """A batch that is given back, when the machine stalls, may be overtaken by the next."""
+    monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
+
+
 def drain(project, on_message):
     """Returns the numbers of the messages that were delivered."""
     numbers = []
@@ -56,7 +64,7 @@ def drain(project, on_message):
     return numbers
 
 
-def test_it_keeps_the_order_and_the_prefetch_limit(project):
+def test_it_keeps_the_order_and_the_prefetch_limit(patient, project):
     leased = []
 
     numbers = drain(project, lambda _: leased.append(project.status().leased))
@@ -137,7 +145,7 @@ def test_what_it_got_is_given_back_if_the_delivery_raises(project):
     assert (status.leased, status.ready) == (0, BACKLOG - (PREFETCH - 1))
 
 
-def test_it_outlasts_a_flush_of_the_scripts(project, client):
+def test_it_outlasts_a_flush_of_the_scripts(patient, project, client):
     assert drain(project, lambda _: client.script_flush()) == list(range(BACKLOG))
 
 

@@ -82,7 +82,9 @@ def drain(project, pool, each_turn=lambda: None):
     wait_for(lambda: (pool.turn(), each_turn(), not project.status().depth)[-1])
 
 
-def test_it_keeps_the_order_and_the_prefetch_limit(project, pool):
+def test_it_keeps_the_order_and_the_prefetch_limit(project, pool, monkeypatch):
+    # A batch that is given back, when the machine stalls, may be overtaken by the next.
+    monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
     send(project, BACKLOG)
     leased = []
 
@@ -200,6 +202,7 @@ def test_a_message_that_waits_to_run_alone_is_kept(make_project, monkeypatch):
             connection.drain_events(timeout=5 * intake.LONGEST_WAIT)
 
         assert project.status().leased == HALF + 1
+        monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
         drain(project, pool)
     assert pool.numbers == list(range(BACKLOG))
 
