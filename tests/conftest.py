@@ -1,3 +1,4 @@
+import math
 import signal
 from contextlib import ExitStack
 
@@ -6,9 +7,10 @@ import redis
 from celery import _state
 from kombu import Connection, pools
 
-from celery_watermarks.transport import link
+from celery_watermarks.transport import intake, link
 from devtools.environment import forget_inherited_settings
 from devtools.servers import HOST, RedisServer
+from tests.support.app import PATIENT
 from tests.support.ledger import Ledger
 from tests.support.project import Project
 
@@ -66,6 +68,16 @@ def _fresh_process_state():
     for earlier in link._links.values():
         earlier.leases._start_empty()
     link._links.clear()
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """For tests of order: neither this process nor its workers give back a message that waits.
+
+    A stall of the machine would have one given back, and the next could overtake it.
+    """
+    monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
+    monkeypatch.setenv(PATIENT, "1")
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def test_any_number_of_tasks_pass_below_the_soft_mark_in_constant_memory(make_pr
     assert blocks[10] - blocks[2] < 5_000
 
 
-def test_other_producers_keep_their_room_and_a_feed_can_resume(make_project, ledger):
+def test_other_producers_keep_their_room_and_a_feed_can_resume(patient, make_project, ledger):
     project = make_project({"*": {"soft": 20, "hard": 50}})
     counts, pulled = [], []
 

@@ -34,7 +34,7 @@ def test_sends_are_refused_when_memory_runs_out_and_taken_again_after_a_drain(
     assert refusal.value.depth == project.status().depth == len(accepted) > 0
     project.worker()
     project.wait_until_drained()
-    assert ledger.names("done") == accepted
+    assert sorted(ledger.names("done")) == accepted
     assert project.add.delay(1, 2).get(PATIENCE) == 3
 
 

@@ -94,7 +94,7 @@ def test_the_command_drains_once_and_says_what_is_wrong(make_service, server):
     [(400, 2), pytest.param(10_000, 25, marks=[pytest.mark.long, pytest.mark.timeout(900)])],
 )
 def test_each_envelope_is_enqueued_once_and_in_order_while_dispatchers_are_killed(
-    make_service, ledger, envelopes, kills
+    patient, make_service, ledger, envelopes, kills
 ):
     project = make_service(
         {"*": {"hard": 50}}, options={"lease_seconds": 0.5}, ingress_in_workers=False

@@ -31,5 +31,5 @@ def test_marks_ingress_and_calls_work(group, make_service, make_client, ledger):
     project.worker()
 
     assert [call.result() for call in calls] == [number % 7 for number in range(10)]
-    assert ledger.names("done") == list(range(7))
+    assert sorted(ledger.names("done")) == list(range(7))
     assert make_client(project).call("test", "echo", "anonymous") == "anonymous"

@@ -1,6 +1,7 @@
 """Builds a test project's app. `celery -A tests.support.app` builds the same one in a worker."""
 
 import json
+import math
 import os
 from importlib import import_module
 
@@ -11,6 +12,7 @@ from kombu.common import Broadcast
 from tests.support.ledger import Ledger
 
 VARIABLE = "TEST_PROJECT"
+PATIENT = "TEST_PATIENT"
 
 
 def build(description):
@@ -32,6 +34,9 @@ def _queue(name, exchange=None, broadcast=False, **options):
         return Broadcast(name)
     return Queue(name, Exchange(*exchange) if exchange else None, **options)
 
+
+if PATIENT in os.environ:
+    import_module("celery_watermarks.transport.intake").LONGEST_WAIT = math.inf
 
 if VARIABLE in os.environ:
     _description = json.loads(os.environ[VARIABLE])

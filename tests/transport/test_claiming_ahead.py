@@ -1,6 +1,5 @@
 """A claim that is under way while the last message in hand is delivered, as on the solo pool."""
 
-import math
 from contextlib import suppress
 
 import pytest
@@ -9,7 +8,6 @@ from kombu import Queue
 from celery_watermarks import apps
 from celery_watermarks.store.leasing import Want
 from celery_watermarks.store.scripts import script
-from celery_watermarks.transport import intake
 from celery_watermarks.transport.appetite import Appetite
 from devtools.proxy import FAULTS, Proxy
 from devtools.servers import HOST
@@ -33,12 +31,6 @@ def project(make_project, proxy, monkeypatch, request):
     for number in range(BACKLOG):
         project.noop.delay(number)
     return project
-
-
-@pytest.fixture
-def patient(monkeypatch):
-    """A batch that is given back, when the machine stalls, may be overtaken by the next."""
-    monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
 
 
 def drain(project, on_message):
@@ -84,7 +76,7 @@ def test_what_it_got_is_given_back_during_a_long_delivery(project, consumes_too)
             wait_for(lambda: project.status().depth == BACKLOG - (PREFETCH - 1))
             wait_for(lambda: project.status().leased == 1)
 
-    assert drain(project, linger) == list(range(BACKLOG))
+    assert sorted(drain(project, linger)) == list(range(BACKLOG))
     assert "redelivered" not in project.status().counters
 
 

@@ -34,10 +34,9 @@ def project(make_project, proxy, monkeypatch):
 
 
 @pytest.fixture
-def patient(monkeypatch):
+def unread(patient, monkeypatch):
     """The answer is left unread, by the loop and by the keeper, until something calls for it."""
     monkeypatch.setattr(intake, "ACK_DELAY", math.inf)
-    monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
 
 
 class Pool:
@@ -82,9 +81,7 @@ def drain(project, pool, each_turn=lambda: None):
     wait_for(lambda: (pool.turn(), each_turn(), not project.status().depth)[-1])
 
 
-def test_it_keeps_the_order_and_the_prefetch_limit(project, pool, monkeypatch):
-    # A batch that is given back, when the machine stalls, may be overtaken by the next.
-    monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
+def test_it_keeps_the_order_and_the_prefetch_limit(patient, project, pool):
     send(project, BACKLOG)
     leased = []
 
@@ -113,7 +110,7 @@ def test_it_is_given_back_if_the_loop_stands_still(project, pool):
     assert "redelivered" not in project.status().counters
 
 
-def test_it_is_given_back_at_once_if_the_consumer_is_cancelled(patient, project, pool):
+def test_it_is_given_back_at_once_if_the_consumer_is_cancelled(unread, project, pool):
     send(project, BACKLOG)
     pool.take(HALF)
     wait_for(lambda: project.status().leased == PREFETCH)
@@ -123,7 +120,7 @@ def test_it_is_given_back_at_once_if_the_consumer_is_cancelled(patient, project,
     assert project.status().leased == HALF
 
 
-def test_an_answer_that_the_queue_is_empty_does_not_hide_a_later_message(patient, project, pool):
+def test_an_answer_that_the_queue_is_empty_does_not_hide_a_later_message(unread, project, pool):
     send(project, HALF + 1)
     pool.take(HALF)
     wait_for(lambda: project.status().leased == HALF + 1)
@@ -148,7 +145,7 @@ def test_a_busy_queue_does_not_hide_what_falls_due_on_another(project, pool):
     wait_for(keep_it_busy)
 
 
-def test_reading_an_answer_does_not_put_off_a_later_ack(patient, project, pool):
+def test_reading_an_answer_does_not_put_off_a_later_ack(unread, project, pool):
     send(project, HALF + 1)
     pool.take(HALF)
     leases = apps.link_of(project.app).leases
@@ -160,7 +157,7 @@ def test_reading_an_answer_does_not_put_off_a_later_ack(patient, project, pool):
     assert leases.flush_at in (due, math.inf)
 
 
-def test_an_ack_that_has_been_sent_does_not_hurry_a_later_one(patient, project, pool):
+def test_an_ack_that_has_been_sent_does_not_hurry_a_later_one(unread, project, pool):
     send(project, BACKLOG)
     pool.take(HALF)
     leases = apps.link_of(project.app).leases
@@ -174,7 +171,7 @@ def test_an_ack_that_has_been_sent_does_not_hurry_a_later_one(patient, project, 
     assert leases.flush_at > first_due
 
 
-def test_a_message_that_is_being_given_back_is_not_delivered_too(patient, project, pool):
+def test_a_message_that_is_being_given_back_is_not_delivered_too(unread, project, pool):
     send(project, BACKLOG)
     pool.take(1)
     leases = apps.link_of(project.app).leases
@@ -187,7 +184,7 @@ def test_a_message_that_is_being_given_back_is_not_delivered_too(patient, projec
     assert pool.numbers == [0, 2]
 
 
-def test_a_message_that_waits_to_run_alone_is_kept(make_project, monkeypatch):
+def test_a_message_that_waits_to_run_alone_is_kept(make_project, monkeypatch, request):
     monkeypatch.setattr(Appetite, "half_to_overlap", lambda self: HALF)
     project = make_project(options={"delivery_limit": 1, "lease_seconds": 2})
     send(project, BACKLOG)
@@ -202,7 +199,7 @@ def test_a_message_that_waits_to_run_alone_is_kept(make_project, monkeypatch):
             connection.drain_events(timeout=5 * intake.LONGEST_WAIT)
 
         assert project.status().leased == HALF + 1
-        monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
+        request.getfixturevalue("patient")
         drain(project, pool)
     assert pool.numbers == list(range(BACKLOG))
 

@@ -127,7 +127,7 @@ def test_queues_are_served_fairly(connect, prefetch_count):
     assert all(15 <= first.count(name) <= 25 for name in "abc")
 
 
-def test_the_priority_strategy_serves_queues_in_order(connect):
+def test_the_priority_strategy_serves_queues_in_order(patient, connect):
     publish_in_turn(connect(), "abc", 25)
 
     bodies = receive(connect(queue_order_strategy="priority"), [Queue(name) for name in "cab"], 75)

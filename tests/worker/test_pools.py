@@ -98,7 +98,7 @@ def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, le
     wait_for(lambda: ledger.count("started") and project.status().leased == 1)
     ledger.open_gate()
     project.wait_until_drained()
-    assert ledger.names("done") == list(range(8))
+    assert sorted(ledger.names("done")) == list(range(8))
 
 
 @pytest.mark.parametrize(("pool", "limit"), [("prefork", 8), ("solo", 4), ("threads", 8)])
