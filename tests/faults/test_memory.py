@@ -18,7 +18,7 @@ def server():
 
 @pytest.mark.parametrize("policy", ["noeviction", "volatile-lru"])
 def test_sends_are_refused_when_memory_runs_out_and_taken_again_after_a_drain(
-    make_project, client, ledger, policy
+    patient, make_project, client, ledger, policy
 ):
     project = make_project()
     limit = client.info("memory")["used_memory"] + 2_000_000
@@ -34,7 +34,7 @@ def test_sends_are_refused_when_memory_runs_out_and_taken_again_after_a_drain(
     assert refusal.value.depth == project.status().depth == len(accepted) > 0
     project.worker()
     project.wait_until_drained()
-    assert sorted(ledger.names("done")) == accepted
+    assert ledger.names("done") == accepted
     assert project.add.delay(1, 2).get(PATIENCE) == 3
 
 

@@ -15,7 +15,7 @@ def broker_url(group):
     return group.url()
 
 
-def test_marks_ingress_and_calls_work(group, make_service, make_client, ledger):
+def test_marks_ingress_and_calls_work(patient, group, make_service, make_client, ledger):
     options = {"master_name": MASTER_NAME, "wait_for_replicas": 1}
     project = make_service(
         {"*": {"hard": 2}, "mailbox:orders": {"hard": 10}},
@@ -31,5 +31,5 @@ def test_marks_ingress_and_calls_work(group, make_service, make_client, ledger):
     project.worker()
 
     assert [call.result() for call in calls] == [number % 7 for number in range(10)]
-    assert sorted(ledger.names("done")) == list(range(7))
+    assert ledger.names("done") == list(range(7))
     assert make_client(project).call("test", "echo", "anonymous") == "anonymous"

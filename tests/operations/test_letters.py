@@ -90,7 +90,7 @@ letters.replay(app, letters.select(app, letters.Selection()))
 """
 
 
-def test_a_replay_that_crashed_midway_is_finished_by_the_next(make_project, ledger):
+def test_a_replay_that_crashed_midway_is_finished_by_the_next(patient, make_project, ledger):
     project = make_project()
     bury(project, *[project.note.s(number) for number in range(3)])
     assert project.start("-c", CRASH_BEFORE_REMOVAL).popen.wait(PATIENCE) == 9
@@ -100,7 +100,7 @@ def test_a_replay_that_crashed_midway_is_finished_by_the_next(make_project, ledg
     assert letters.replay(project.app, dead(project), to="other").done == 3
 
     assert (project.status().depth, project.status("other").depth, dead(project)) == (0, 0, [])
-    assert sorted(ledger.names("done")) == [0, 1, 2]
+    assert ledger.names("done") == [0, 1, 2]
 
 
 def test_letters_are_bounded_and_the_expendable_go_first(make_project, caplog):

@@ -159,5 +159,5 @@ def test_it_works_on_stock_redis_and_changes_no_ack_setting(make_site, server, l
     server.start()
     assert total.get(timeout=60) == 6
     assert paid[0].get(timeout=60) == paid[1].get(timeout=60)
-    assert sorted(ledger.names("done")) == [0, 1, 2]
+    assert ledger.names("done") == [0, 1, 2]
     assert not site.ours.acks_late
