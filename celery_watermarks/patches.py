@@ -72,14 +72,15 @@ def apply() -> None:
 def apply_to_worker() -> None:
     """Apart from the rest, so that a producer does not import the worker."""
     from celery.concurrency.asynpool import AsynPool
+    from celery.worker.consumer import Consumer
     from celery.worker.request import Request
 
     _wrap(AsynPool, "register_with_event_loop", interruptions.watch_children, "hub")
     _wrap(AsynPool, "flush", interruptions.flush_pool)
+    _wrap(Consumer, "cancel_active_requests", interruptions.cancel_running_tasks)
     _wrap(Request, "on_failure", deaths.on_failure, "exc_info")
     _wrap(Request, "on_timeout", deaths.on_timeout, "soft", "timeout")
     _wrap(Request, "_announce_revoked", deaths.on_revoked, "expired")
-    _wrap(Request, "cancel", interruptions.cancel, "pool")
     _wrap(Request, "acknowledge", interruptions.acknowledge)
 
 

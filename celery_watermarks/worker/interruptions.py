@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,13 +10,16 @@ from typing import Any
 
 from celery import Celery, current_app
 from celery._state import get_current_worker_task
-from celery.exceptions import WorkerTerminate
+from celery.exceptions import WorkerShutdown, WorkerTerminate
 from celery.platforms import EX_FAILURE
 
 from celery_watermarks import apps, senders
 from celery_watermarks.records import Admission
 from celery_watermarks.store.server import outlasting_outages
 from celery_watermarks.transport.message import Message
+from celery_watermarks.transport.transport import Transport
+
+logger = logging.getLogger("celery_watermarks")
 
 _LONGEST_OUTAGE_SECONDS = 60 * 60.0
 
@@ -34,16 +38,21 @@ def _has_alternates(connection: Any) -> bool:
     return bool(connection.transport and connection.alt)
 
 
-def cancel(
-    original: Callable[..., Any], request: Any, pool: Any, /, *args: Any, **kwargs: Any
-) -> None:
-    """The solo pool cannot end a task, and its complaint would become that task's failure."""
+def cancel_running_tasks(original: Callable[..., Any], consumer: Any) -> None:
+    """A cold shutdown does this in a signal handler, so an error lands in whatever was running.
+
+    The solo pool cannot end a task, and its complaint would become that task's failure. Nor can
+    the threads pool, and if a timer swallowed that, the worker would live on and consume nothing.
+    """
     try:
-        original(request, pool, *args, **kwargs)
-    except NotImplementedError:
-        if isinstance(request.message, Message) and type(pool).__module__.endswith(".solo"):
+        original(consumer)
+    except Exception as error:
+        if not isinstance(consumer.conninfo.transport, Transport):
+            raise
+        if type(consumer.pool).__module__.endswith(".solo"):
             raise WorkerTerminate(EX_FAILURE) from None
-        raise
+        logger.error("Cannot cancel the running tasks: %r. The worker ends when they do.", error)
+        raise WorkerShutdown(EX_FAILURE) from None
 
 
 def acknowledge(original: Callable[..., Any], request: Any) -> None:

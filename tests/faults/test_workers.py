@@ -110,3 +110,29 @@ def test_a_cold_shutdown_gives_a_running_task_back(make_project, ledger, pool):
 
     status = project.status()
     assert (status.ready, status.dead, ledger.count("done")) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("pool", "task", "cause"),
+    [
+        ("threads", "hold", "does not implement kill_job"),
+        ("prefork", "hold_and_resist_cancelling", "on_retry is broken"),
+    ],
+)
+def test_a_cold_shutdown_that_cannot_cancel_a_task_still_ends_the_worker(
+    make_project, ledger, monkeypatch, pool, task, cause
+):
+    project = make_project(options={"lease_seconds": 600}, tasks=["tests.faults.tasks"])
+    # The event loop logs whatever a timer raises, and goes on.
+    monkeypatch.setenv("QUIT_IN_A_TIMER", "1")
+    worker = project.worker(pool=pool)
+    project.app.send_task(task)
+    worker.wait_for_log(cause)
+    project.note.delay("later")
+
+    ledger.open_gate()
+
+    assert worker.popen.wait(PATIENCE) == 1
+    status = project.status()
+    assert (status.ready, status.leased, status.dead) == (1, 0, 0)
+    assert "later" not in ledger.names("done")
