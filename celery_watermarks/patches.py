@@ -13,13 +13,13 @@ from typing import Any
 
 import celery
 import kombu
-from celery import _state, signals, states
+from celery import _state, signals
 from celery.backends.redis import RedisBackend, ResultConsumer
 from celery.canvas import _chain, _chord, group
 from celery.concurrency.base import BasePool
 from celery.result import AsyncResult, ResultSet
 
-from celery_watermarks import calls, canvas, flower, protocol_1, results, senders
+from celery_watermarks import calls, canvas, flower, protocol_1, results, senders, waiters
 from celery_watermarks.errors import ConfigurationError, NotStored
 from celery_watermarks.outbox import bookkeeping, capturing
 from celery_watermarks.records import Admission
@@ -44,7 +44,8 @@ def apply() -> None:
     _wrap(RedisBackend, "on_task_call", _subscribe_unless_fed, "task_id")
     _wrap(RedisBackend, "add_pending_result", _note_wait, "result")
     _wrap(RedisBackend, "on_chord_part_return", interruptions.return_chord_part, "request")
-    _wrap(ResultConsumer, "_reconnect_pubsub", _read_results_after_subscribing)
+    _wrap(ResultConsumer, "on_wait_for_pending", waiters.begin_wait, "result")
+    _wrap(ResultConsumer, "_reconnect_pubsub", waiters.reconnect)
     _wrap(BasePool, "apply_async", tracing.apply_async, "target")
     for workflow in (_chain, _chord, group):
         _wrap(workflow, "apply_async", _send_workflow)
@@ -178,16 +179,6 @@ def _subscribe_unless_fed(original: Method, backend: Any, producer: Any, task_id
 def _note_wait(original: Method, backend: Any, result: Any, *args: Any, **options: Any) -> Any:
     results.note_wait(result)
     return original(backend, result, *args, **options)
-
-
-def _read_results_after_subscribing(original: Method, consumer: Any) -> None:
-    """Celery reads and then subscribes, and would never hear of a result stored in between."""
-    original(consumer)
-    if keys := list(consumer.subscribed_to):
-        for stored in filter(None, consumer.backend.client.mget(keys)):
-            meta = consumer.backend.decode_result(stored)
-            if meta["status"] in states.READY_STATES:
-                consumer.on_state_change(meta, None)
 
 
 def _subscribe_before_waiting(original: Method, members: Any, /, *args: Any, **options: Any) -> Any:
