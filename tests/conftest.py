@@ -72,9 +72,10 @@ def _fresh_process_state():
 
 @pytest.fixture
 def patient(monkeypatch):
-    """For tests of order: neither this process nor its workers give back a message that waits.
+    """Neither this process nor its workers give back a message that waits.
 
-    A stall of the machine would have one given back, and the next could overtake it.
+    A stall of the machine would have one given back. The next could then overtake it, or be leased
+    before it is back in its queue, which upsets tests of order and of the prefetch limit.
     """
     monkeypatch.setattr(intake, "LONGEST_WAIT", math.inf)
     monkeypatch.setenv(PATIENT, "1")

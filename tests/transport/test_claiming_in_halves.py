@@ -91,7 +91,7 @@ def test_it_keeps_the_order_and_the_prefetch_limit(patient, project, pool):
     assert max(leased) == PREFETCH
 
 
-def test_it_is_delivered_though_no_task_ends(project, pool):
+def test_it_is_delivered_though_no_task_ends(patient, project, pool):
     send(project, BACKLOG)
 
     pool.take(PREFETCH)

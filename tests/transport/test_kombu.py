@@ -135,7 +135,7 @@ def test_the_priority_strategy_serves_queues_in_order(patient, connect):
     assert "".join(bodies) == "c" * 25 + "a" * 25 + "b" * 25
 
 
-def test_a_consumer_takes_no_more_than_its_prefetch_and_gives_it_back_in_order(connect):
+def test_a_consumer_takes_no_more_than_its_prefetch_and_gives_it_back_in_order(patient, connect):
     connection, queue = connect(), Queue("q")
     for number in range(20):
         Producer(connection).publish(number, "q")

@@ -102,7 +102,7 @@ def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, le
 
 
 @pytest.mark.parametrize(("pool", "limit"), [("prefork", 8), ("solo", 4), ("threads", 8)])
-def test_short_tasks_stay_within_the_prefetch_limit(make_project, pool, limit):
+def test_short_tasks_stay_within_the_prefetch_limit(patient, make_project, pool, limit):
     project = make_project()
     group([project.noop.s()] * 3000).delay()
     project.worker(pool=pool, wait=False)
