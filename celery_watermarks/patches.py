@@ -25,7 +25,7 @@ from celery_watermarks.outbox import bookkeeping, capturing
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.channel import Channel
 from celery_watermarks.transport.sending import open_batch
-from celery_watermarks.worker import beat, deaths, interruptions, startup, tracing
+from celery_watermarks.worker import beat, deaths, interruptions, quitting, startup, tracing
 
 Method = Callable[..., Any]
 
@@ -72,12 +72,14 @@ def apply() -> None:
 @cache
 def apply_to_worker() -> None:
     """Apart from the rest, so that a producer does not import the worker."""
+    from celery.apps.worker import Worker
     from celery.concurrency.asynpool import AsynPool
     from celery.worker.consumer import Consumer
     from celery.worker.request import Request
 
     _wrap(AsynPool, "register_with_event_loop", interruptions.watch_children, "hub")
     _wrap(AsynPool, "flush", interruptions.flush_pool)
+    _wrap(Worker, "install_platform_tweaks", quitting.install_handlers, "worker")
     _wrap(Consumer, "cancel_active_requests", interruptions.cancel_running_tasks)
     _wrap(Request, "on_failure", deaths.on_failure, "exc_info")
     _wrap(Request, "on_timeout", deaths.on_timeout, "soft", "timeout")

@@ -7,13 +7,11 @@ and during a warm shutdown, and a greenlet cannot interrupt a busy one.
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import dataclasses
 import logging
 import math
 import os
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
@@ -23,6 +21,7 @@ from celery_watermarks.errors import StoreUnavailable, WatermarksError
 from celery_watermarks.records import Claimed
 from celery_watermarks.store import Store
 from celery_watermarks.store.leasing import Claim, Hold, Settlement, StartedClaim, Want, release
+from celery_watermarks.transport import native
 from celery_watermarks.transport.announcing import announce
 
 logger = logging.getLogger("celery_watermarks")
@@ -31,11 +30,6 @@ logger = logging.getLogger("celery_watermarks")
 ACK_DELAY = 0.005
 _ACK_BACKSTOP = 0.008
 _RETRY_SECONDS = 0.1
-
-
-def _native(name: str) -> Any:
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
 
 
 class Leases:
@@ -159,8 +153,8 @@ class Leases:
 
     def _start_keeper(self) -> None:
         if self._alarm is None:
-            self._alarm = _native("allocate_lock")()
-            _native("start_new_thread")(self._keep, (self._alarm,))
+            self._alarm = native.new_lock()
+            native.start_thread(self._keep, self._alarm)
 
     def _keepers_store(self) -> Store:
         """One stalled call must not use up a whole lease."""
@@ -220,7 +214,7 @@ class Leases:
                 self.settle_soon(release(hold, "unseen"))
         for started, _ in list(self._started.values()):
             # To wait for its answer here could cost the running task its lease.
-            _native("start_new_thread")(self._give_back_started, (started,))
+            native.start_thread(self._give_back_started, started)
 
     def _give_back_started(self, started: StartedClaim) -> None:
         if claim := self.finish_claim(started):

@@ -136,3 +136,29 @@ def test_a_cold_shutdown_that_cannot_cancel_a_task_still_ends_the_worker(
     status = project.status()
     assert (status.ready, status.leased, status.dead) == (1, 0, 0)
     assert "later" not in ledger.names("done")
+
+
+@pytest.mark.parametrize(
+    ("pool", "moment"),
+    [
+        pytest.param("prefork", "billiard.connection:Connection.send_offset", id="half a job sent"),
+        pytest.param("gevent", "gevent._threading:_Condition.notify_one", id="a native lock held"),
+    ],
+)
+def test_a_cold_shutdown_at_an_awkward_moment_ends_the_worker(
+    make_project, ledger, monkeypatch, pool, moment
+):
+    project = make_project(options={"lease_seconds": 1}, tasks=["tests.faults.tasks"])
+    monkeypatch.setenv("QUIT_AFTER", moment)
+    worker = project.worker(pool=pool)
+    project.app.send_task("hold_and_resolve")
+    wait_for(lambda: ledger.count("started"))
+    project.work.delay("second", 0.5)
+
+    worker.popen.wait(PATIENCE)
+
+    assert "will terminate all running tasks" in worker.log()
+    status = project.status()
+    # The second task may have ended, been given back, or both.
+    assert status.ready + status.leased in ({1, 2} if ledger.count("done") else {2})
+    assert status.dead == 0

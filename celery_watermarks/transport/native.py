@@ -1,0 +1,21 @@
+"""The operating system's threads and locks, even after gevent has replaced Python's."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def new_lock() -> Any:
+    return _original("allocate_lock")()
+
+
+def start_thread(function: Callable[..., object], *arguments: object) -> None:
+    _original("start_new_thread")(function, arguments)
+
+
+def _original(name: str) -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
