@@ -19,7 +19,6 @@ from celery_watermarks.dead_letters.removing import settle_in_archive
 from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.records import Letter
 from celery_watermarks.store.letter_watch import LetterWatch
-from celery_watermarks.store.shards import shards_of
 
 logger = logging.getLogger("celery_watermarks")
 
@@ -43,7 +42,7 @@ class Mover:
         self._app = app
         self._archive = archive
         self._store = apps.link_of(app).store
-        self._shards = shards_of(self._store)
+        self._shards = self._store.shards
         self._watch = LetterWatch(self._store)
         self._holding: list[str] = []
         self._skipped: dict[str, _Skipped] = {}

@@ -11,7 +11,6 @@ from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.outbox import inbox
-from celery_watermarks.store.shards import shards_of
 from celery_watermarks.transport import codec
 
 
@@ -43,7 +42,7 @@ def lineages_of_letters(app: Celery) -> Iterator[Lineage]:
     """Those of the dead letters that Redis holds."""
     if apps.uses_watermarks(app):
         store = apps.link_of(app).store
-        if not shards_of(store).are_whole():
+        if not store.shards.are_whole():
             raise store.settings.endpoint.unavailable("one of its shards is away.")
         for queue in store.catalog.queues():
             for letter in store.letters.of_queue(queue):

@@ -19,6 +19,7 @@ from celery_watermarks.store.redis.confirming import Copies
 from celery_watermarks.store.redis.server import Endpoint, Server
 from celery_watermarks.store.redis.subscriber import Subscriber
 from celery_watermarks.store.session import Session
+from celery_watermarks.store.shards import Shards
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Store:
         self.queues = Queues(session, self.catalog)
         self.letters = Letters(session)
         self.exchanges = Exchanges(session)
+        self.shards = Shards(settings.endpoint, self.keys, self.catalog)
 
     def subscriber(self) -> Subscriber:
         return Subscriber(self.settings.endpoint)

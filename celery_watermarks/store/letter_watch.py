@@ -13,7 +13,6 @@ from time import monotonic
 from celery_watermarks.errors import StoreError
 from celery_watermarks.store import Store
 from celery_watermarks.store.redis.server import command
-from celery_watermarks.store.shards import shards_of
 
 _WATCH_SECONDS = 30.0
 _QUEUES_A_TURN = 3
@@ -24,7 +23,7 @@ _TRUST_LIST_SECONDS = 10.0
 class LetterWatch:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._shards = shards_of(store)
+        self._shards = store.shards
         self._takes_turns = self._shards.is_sharded
         self._has_asked_all = False
         self._watched_until: dict[str, float] = {}

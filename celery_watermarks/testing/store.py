@@ -14,7 +14,6 @@ from celery_watermarks.errors import ConfigurationError, QueueSaturated
 from celery_watermarks.limits import Limits
 from celery_watermarks.records import Outgoing, QueueStatus, State
 from celery_watermarks.store.exchanges import Binding, StoredExchange
-from celery_watermarks.store.keys import Keys
 from celery_watermarks.store.refusals import SOONEST_RETRY
 
 Mark = Literal["soft", "hard", "ceiling"]
@@ -35,9 +34,10 @@ class FakeStore:
         self.catalog = SimpleNamespace(
             check_format=_ignore, register=_ignore, read=_ignore, queues=self._names
         )
-        endpoint = SimpleNamespace(absences=None, is_sharded=False)
-        self.settings = SimpleNamespace(patterns={}, endpoint=endpoint)
-        self.keys = Keys(prefix="", db=0)
+        self.settings = SimpleNamespace(patterns={})
+        self.shards = SimpleNamespace(
+            is_sharded=False, are_whole=lambda: True, prepare_publish=lambda _: True
+        )
         self.waiting_messages: list[Outgoing] = []
         self.accepted: list[Outgoing] = []
         self.filled: dict[str, Mark] = {}

@@ -26,7 +26,7 @@ from celery_watermarks.outbox.publishers.base import (
     is_routed,
 )
 from celery_watermarks.records import Admission, Outgoing
-from celery_watermarks.store.shards import is_cross_slot, shards_of
+from celery_watermarks.store.redis.server import is_cross_slot
 from celery_watermarks.transport import codec, sending
 
 
@@ -34,7 +34,7 @@ class WatermarksPublisher(OutboxPublisher):
     def __init__(self, app: Any) -> None:
         super().__init__(app)
         self._link = apps.link_of(app)
-        self._shards = shards_of(self._link.store)
+        self._shards = self._link.store.shards
 
     def _connect(self) -> Any:
         return self._app.connection_for_write().ensure_connection(max_retries=0)

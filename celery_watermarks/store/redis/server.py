@@ -49,6 +49,11 @@ def is_outage(error: object) -> bool:
     )
 
 
+def is_cross_slot(error: BaseException) -> bool:
+    """Whether one of our errors says only that a call's keys are in several slots."""
+    return isinstance(error.__cause__, exceptions.ClusterCrossSlotError)
+
+
 def _is_about_slots(error: redis.RedisError) -> bool:
     """A proxy may put `ERR` before the word, and redis-py then does not know it."""
     return isinstance(error, exceptions.ClusterCrossSlotError) or "CROSSSLOT" in str(error)[:20]
