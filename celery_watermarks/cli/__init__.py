@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 
-from celery_watermarks.cli.output import failure
 from celery_watermarks.errors import WatermarksError
 
 _COMMANDS = f"{__name__}.commands"
@@ -31,6 +30,9 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except WatermarksError as error:
+            # Imported only now, since it loads Rich.
+            from celery_watermarks.cli.output import failure
+
             raise failure(error) from error
 
 

@@ -1,18 +1,21 @@
-"""Tables and JSON, and the options that the commands share."""
+"""Tables, progress bars and JSON, and the options that the commands share."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import Any, TypeVar
 
 import click
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
 
 from celery_watermarks.records import Override
 from celery_watermarks.wording import printable as printable
@@ -25,6 +28,8 @@ queue_option = click.option(
 )
 
 _WIDEST_CELL = 60
+# Rich fits a table to its console by cutting cells, and an id that is cut cannot be copied.
+_CONSOLE_WIDTH = 1_000_000
 
 
 def app_of(ctx: click.Context) -> Any:
@@ -62,34 +67,49 @@ def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], colours: Sequence[str | None] = ()
 ) -> None:
     """Columns of numbers are set to the right. `colours` has one for each row, or none."""
-    table = [list(row) for row in rows]
-    numeric = [any(isinstance(row[n], int | float) for row in table) for n in range(len(headings))]
-    lines = [list(headings), *([_cell(value) for value in row] for row in table)]
-    widths = [max(_width(line[n]) for line in lines) for n in range(len(headings))]
-    for line, colour in zip_longest(lines, [None, *colours]):
-        cells = []
-        for text, width, to_right in zip(line, widths, numeric, strict=True):
-            padding = " " * (width - _width(text))
-            cells.append(padding + text if to_right else text + padding)
-        click.secho("  ".join(cells).rstrip(), fg=colour)
+    listed = list(rows)
+    table = Table(box=None, pad_edge=False)
+    for at, heading in enumerate(headings):
+        is_numeric = any(isinstance(row[at], int | float) for row in listed)
+        table.add_column(heading, justify="right" if is_numeric else "left")
+    for row, colour in zip(listed, colours or [None] * len(listed), strict=True):
+        # As `Text`, or Rich would take square brackets in users' text for its markup.
+        table.add_row(*(Text(_cell(value)) for value in row), style=colour)
+    _print(table)
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    names = [printable(name) for name in fields]
-    width = max(map(len, names))
-    for name, value in zip(names, fields.values(), strict=True):
+    table = Table.grid(Column(), Column(), padding=(0, 2))
+    for name, value in fields.items():
         text = printable(value) if isinstance(value, str) and value else _cell(value)
-        click.echo(f"{name:<{width}}  {text}")
+        table.add_row(Text(printable(name)), Text(text))
+    _print(table)
+
+
+def _print(table: Table) -> None:
+    console = Console(width=_CONSOLE_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 @contextmanager
 def progress_bar(length: int, *, shown: bool = True) -> Iterator[Callable[[int], None]]:
     """On a terminal's standard error. Gives a function that takes how many more are done."""
-    if not shown or not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    with click.progressbar(length=length, show_pos=True, file=sys.stderr) as bar:
-        yield bar.update
+    with progress(shown=shown) as bars:
+        bar = bars.add_task("", total=length)
+        yield lambda more: bars.advance(bar, more)
+
+
+def progress(*, shown: bool = True) -> Progress:
+    """Draws its bars on standard error if that is a terminal, and removes them at the end."""
+    return Progress(
+        *(BarColumn(), MofNCompleteColumn(separator=" of "), TimeRemainingColumn()),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not (shown and sys.stderr.isatty()),
+    )
 
 
 def moment(utc: datetime) -> str:
@@ -115,10 +135,3 @@ def _cell(value: object) -> str:
         return moment(value)
     text = printable(str(value))
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
-
-
-def _width(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
-        for char in text
-    )

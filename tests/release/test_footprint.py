@@ -73,6 +73,7 @@ def test_the_celery_command_loads_no_more_than_our_group():
 
     assert "celery_watermarks.cli" in loaded
     assert not any(heavy in loaded for heavy in ("patches", "store", "transport"))
+    assert output_of("import sys, celery.bin.celery; print('rich' in sys.modules)") == "False"
 
 
 def test_the_core_needs_neither_extra():

@@ -121,23 +121,24 @@ def _stop_requests() -> Iterator[list[int]]:
 
 
 class _Progress:
-    """One line that is redrawn on a terminal, and in a log a line every few seconds."""
+    """A bar on a terminal, and in a log a line every few seconds."""
 
     def __init__(self) -> None:
-        self._on_terminal = sys.stderr.isatty()
+        self._bars = output.progress()
+        self._bar = self._bars.add_task("")
         self._next = 0.0
 
     def show(self, report: Report) -> None:
-        line = f"Moved {report.done:,} of {report.expected:,}."
-        if self._on_terminal:
-            click.echo(f"\r{line}\x1b[K", nl=False, err=True)
+        if sys.stderr.isatty():
+            self._bars.start()
+            self._bars.update(self._bar, completed=report.done, total=report.expected)
         elif time.monotonic() >= self._next:
-            click.echo(line, err=True)
+            click.echo(f"Moved {report.done:,} of {report.expected:,}.", err=True)
             self._next = time.monotonic() + 5
 
     def end(self) -> None:
-        if self._on_terminal:
-            click.echo("\r\x1b[K", nl=False, err=True)
+        if sys.stderr.isatty():
+            self._bars.stop()
 
 
 def _print(report: Report, *, dry_run: bool, as_json: bool) -> None:
