@@ -12,9 +12,17 @@ from django.utils import timezone
 from celery_watermarks.records import Outgoing
 from django_celery_watermarks.extras import unpack
 from django_celery_watermarks.letters.models import DeadLetter
+from django_celery_watermarks.relay.heartbeats import RelayHeartbeat
 from django_celery_watermarks.text import LONGEST_NAME
 
-__all__ = ["Backlog", "DeadLetter", "InboxEntry", "OutboxMessage", "OutboxQuerySet"]
+__all__ = [
+    "Backlog",
+    "DeadLetter",
+    "InboxEntry",
+    "OutboxMessage",
+    "OutboxQuerySet",
+    "RelayHeartbeat",
+]
 
 
 class Backlog(NamedTuple):

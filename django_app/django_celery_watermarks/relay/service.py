@@ -19,6 +19,7 @@ from celery_watermarks.outbox import OutboxPublisher, publisher_for
 from django_celery_watermarks import conf, database
 from django_celery_watermarks.letters.upkeep import Upkeep
 from django_celery_watermarks.relay.batches import PAUSE_WHEN_AWAY, Relay
+from django_celery_watermarks.relay.heartbeats import Heartbeat
 from django_celery_watermarks.relay.pruning import Pruner
 from django_celery_watermarks.relay.waking import Alarm, alarm_for
 
@@ -28,6 +29,8 @@ _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE_FOR_ROOM = 0.25
 _LONGEST_PAUSE_AFTER_FAULT = 2.0
 _COMPLAIN_EVERY = 60.0
+# Whatever POLL_SECONDS is, the heartbeat must go on.
+_LONGEST_WAIT = 30.0
 
 
 class Service:
@@ -74,6 +77,7 @@ class _Loop:
         self._alias = alias
         self._stopping = stopping
         self._upkeep = Upkeep(app, alias)
+        self._heartbeat = Heartbeat(alias)
         self._pause = _SHORTEST_PAUSE
         self._complained_at = -math.inf
 
@@ -98,9 +102,11 @@ class _Loop:
         connection.set_autocommit(True)
         driver, alarm = connection.connection, alarm_for(connection)
         relay, pruner = Relay(self._alias, publisher), Pruner(self._app, self._alias)
+        self._heartbeat.beat()
         # Django reconnects unasked after a failed rollback, and the alarm would be deaf.
         while not self._stopping() and connection.connection is driver:
             progress = relay.step()
+            self._heartbeat.beat(progress.outage)
             # At Redis's maxmemory, moving dead letters out of it is what makes room.
             if isinstance(progress.outage, QueueSaturated) and self._upkeep.step():
                 continue
@@ -122,7 +128,9 @@ class _Loop:
                 seconds = self._next_pause(min(seconds, _LONGEST_PAUSE_FOR_ROOM))
             if progress.away:
                 seconds = min(seconds, PAUSE_WHEN_AWAY.total_seconds())
-            alarm.wait(seconds, self._stopping)
+            alarm.wait(min(seconds, _LONGEST_WAIT), self._stopping)
+        if self._stopping():
+            self._heartbeat.stop()
 
     def _sit_out(self, error: Exception, *, is_expected: bool) -> None:
         self._complain("is held up", error, is_expected=is_expected)
