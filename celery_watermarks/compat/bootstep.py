@@ -59,7 +59,7 @@ class Watermarks(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, worker: Any) -> None:
         if self._has_leases:
-            cold_shutdown.wrap_handlers()
+            cold_shutdown.wrap_handlers(worker)
 
 
 def adopt_if_missed(consumer: Any) -> None:
@@ -79,13 +79,14 @@ def adopt_if_missed(consumer: Any) -> None:
     adopt(consumer, LeasingConsumer)
     adopt(consumer.pool, StartingPool)
     worker_patches.apply_for_leases()
-    cold_shutdown.wrap_handlers()
+    cold_shutdown.wrap_handlers(worker)
     consumer.update_strategies()
 
 
 def _prepare(worker: Any) -> None:
     for owner, name, *parameters in _RELIED_ON:
         require(owner, name, *parameters)
+    worker_patches.apply_for_burials()
     signals.task_failure.connect(request.on_task_failure, weak=False)
     # A patch of this one worker: Celery has no hook between a slot's release and the next start.
     if not isinstance(worker._process_task, Guard):

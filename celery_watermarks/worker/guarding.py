@@ -32,7 +32,8 @@ def death_by(error: Exception) -> Death:
 def is_the_workers(error: Exception) -> bool:
     """Whether an error says nothing about the message in hand.
 
-    A cold shutdown runs in a signal handler, so what it raises lands in whatever was running.
+    A cold shutdown may run in a signal handler, and what it raises then lands in whatever was
+    running. On gevent, that of a second Ctrl-C always raises.
     """
     return isinstance(error, StoreUnavailable) or state.should_terminate is not None
 

@@ -64,15 +64,16 @@ def test_signals_at_random_moments(make_project, ledger, pool, rounds):
 
 
 def test_an_error_from_a_cold_shutdown_buries_no_task_that_waits_for_a_slot(make_project, ledger):
-    """On gevent the signal's handler raises into the greenlet that is waiting for the pool."""
+    """On gevent a second Ctrl-C's handler raises into the greenlet that waits for the pool."""
     project = make_project()
     for name in range(3):
         project.hold.delay(name)
     worker = project.worker("--concurrency=1", pool="gevent", wait=False)
     wait_for(lambda: ledger.count("started"))
 
-    worker.popen.send_signal(signal.SIGQUIT)
-    worker.wait_for_log("Hitting Ctrl+C again")
+    for answer in ("Warm shutdown", "again will terminate"):
+        worker.popen.send_signal(signal.SIGINT)
+        worker.wait_for_log(answer)
     ledger.open_gate()
     worker.popen.wait(PATIENCE)
 
@@ -121,17 +122,32 @@ def test_adding_and_cancelling_a_consumer_under_load(make_project, ledger, pool)
 
 
 @pytest.mark.parametrize("pool", ["prefork", "solo", "gevent"])
-def test_a_cold_shutdown_gives_a_running_task_back(make_project, ledger, pool):
+def test_a_cold_shutdown_gives_the_running_tasks_back(make_project, ledger, pool):
     project = make_project(options={"lease_seconds": 600})
-    project.hold.delay("job")
+    running = 1 if pool == "solo" else 2
+    for name in range(running):
+        project.hold.delay(name)
     worker = project.worker(pool=pool)
-    wait_for(lambda: ledger.count("started"))
+    wait_for(lambda: ledger.count("started") == running)
 
     worker.popen.send_signal(signal.SIGQUIT)
     worker.popen.wait(PATIENCE)
 
     status = project.status()
-    assert (status.ready, status.dead, ledger.count("done")) == (1, 0, 0)
+    assert (status.ready, status.dead, ledger.count("done")) == (running, 0, 0)
+
+
+@pytest.mark.long
+def test_a_cold_shutdown_ends_a_greenlet_that_keeps_the_cpu(make_project, ledger):
+    project = make_project(options={"lease_seconds": 1})
+    project.work.delay("busy", 600, busy=True)
+    worker = project.worker(pool="gevent", wait=False)
+    wait_for(lambda: ledger.count("started"))
+
+    worker.popen.send_signal(signal.SIGQUIT)
+    worker.popen.wait(PATIENCE)
+
+    assert (project.status().depth, project.status().dead) == (1, 0)
 
 
 @pytest.mark.parametrize(

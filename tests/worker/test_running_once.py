@@ -29,6 +29,27 @@ def test_a_task_that_ends_during_a_soft_shutdown_is_done(make_project, ledger, p
     assert (ledger.count("done"), status.depth, status.dead) == (1, 0, 0)
 
 
+@pytest.mark.parametrize("install", [long(True), False])
+def test_on_gevent_a_soft_shutdown_lets_tasks_go_on_and_starts_no_other(
+    make_project, ledger, install
+):
+    project = make_project(install=install, worker_soft_shutdown_timeout=3)
+    for name in range(3):
+        project.hold.delay(name)
+    worker = project.worker(pool="gevent", concurrency=1, wait=False)
+    wait_for(lambda: ledger.count("started"))
+
+    worker.popen.send_signal(signal.SIGQUIT)
+    worker.wait_for_log("Soft Shutdown")
+    ledger.open_gate()
+
+    worker.popen.wait(PATIENCE)
+    status = project.status()
+    assert ledger.names("started") == ledger.names("done") == [0]
+    assert (status.ready, status.leased, status.dead) == (2, 0, 0)
+    assert "Traceback" not in worker.log()
+
+
 @pytest.mark.parametrize("install", [True, False])
 def test_a_success_ends_a_message_whose_lease_has_lapsed(make_project, ledger, install):
     project = make_project(install=install, tasks=TASKS, options={"lease_seconds": 1})
