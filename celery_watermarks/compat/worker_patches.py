@@ -17,7 +17,7 @@ from celery.backends.redis import RedisBackend
 from celery.canvas import Signature
 
 from celery_watermarks import apps, archives
-from celery_watermarks.compat import beat, chords, overdrawing
+from celery_watermarks.compat import beat, bodies, chords, overdrawing
 from celery_watermarks.compat.patching import Method, wrap
 from celery_watermarks.producer import context
 from celery_watermarks.records import Admission
@@ -63,6 +63,16 @@ def _revoke(original: Method, state: Any, /, *args: Any, **kwargs: Any) -> Any:
     return original(state, *args, **kwargs)
 
 
+@cache
+def apply_for_burials() -> None:
+    """That of a worker whose dead tasks are kept, on any broker."""
+    from celery.worker.request import Request
+
+    from celery_watermarks.compat import own_requests
+
+    wrap(Request, "maybe_expire", own_requests.maybe_expire)
+
+
 def _apply_to_batches_if_loaded() -> None:
     if "celery_batches" in sys.modules:
         _apply_to_batches()
@@ -103,7 +113,9 @@ def _uses_us(app: Celery) -> bool:
 def _on_worker_init(sender: Any, **_: Any) -> None:
     app = sender.app
     if _uses_us(app):
-        startup.prepare_worker(sender)
+        startup.note_worker(sender)
+    if app in apps.installed:
+        bodies.mark_bodies(app)
     if apps.reads_watermarks(app) or archives.of(app) is not None:
         # By name, so that a producer does not import the worker.
         app.steps["worker"].add("celery_watermarks.compat.bootstep:Watermarks")
@@ -112,7 +124,8 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
 def _on_child_init(sender: Any = None, **_: Any) -> None:
     """A child that was spawned rather than forked has imported everything afresh."""
     app = apps.behind(current_app)
-    startup.prepare_child(app, sender)
+    if app in apps.installed:
+        bodies.mark_bodies_in_child(app, sender)
     if apps.reads_watermarks(app):
         _apply_to_batches_if_loaded()
 

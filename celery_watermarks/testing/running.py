@@ -11,10 +11,10 @@ from celery.worker.request import Request
 from celery.worker.strategy import proto1_to_proto2
 
 from celery_watermarks import apps
+from celery_watermarks.compat.bodies import mark_bodies
 from celery_watermarks.producer import context
 from celery_watermarks.records import Admission, Outgoing
 from celery_watermarks.testing.messages import received
-from celery_watermarks.worker.bodies import mark_bodies
 
 _HOSTNAME = "fake-broker"
 

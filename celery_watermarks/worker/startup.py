@@ -1,16 +1,13 @@
-"""Prepares a worker, and each child of its pool."""
+"""What a worker notes and reports as it starts."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
-from celery import Celery
-
 from celery_watermarks import apps
 from celery_watermarks.producer import context
 from celery_watermarks.worker import guarantees
-from celery_watermarks.worker.bodies import mark_bodies
 from celery_watermarks.worker.stock_messages import warn_of_stock_messages
 
 
@@ -19,20 +16,6 @@ def note_worker(worker: Any) -> None:
     module = sys.modules.get("celery.apps.worker")
     if module and isinstance(worker, module.Worker):
         context.worker_apps.add(apps.behind(worker.app))
-
-
-def prepare_worker(worker: Any) -> None:
-    note_worker(worker)
-    if worker.app in apps.installed:
-        mark_bodies(worker.app)
-
-
-def prepare_child(app: Celery, hostname: str | None) -> None:
-    from celery.app.trace import build_tracer
-
-    if app in apps.installed:
-        for task in mark_bodies(app):
-            task.__trace__ = build_tracer(task.name, task, app.loader, hostname, app=app)
 
 
 def on_worker_ready(sender: Any, **_: Any) -> None:

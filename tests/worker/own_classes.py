@@ -37,6 +37,8 @@ class OwnStrategy(Task):
     def Strategy(self, task, app, consumer):
         def receive(message, body, ack, reject, callbacks):
             request = Cooperative(message, on_ack=ack, on_reject=reject, app=app, task=task)
+            if request.revoked():
+                return
             state.task_reserved(request)
             if task.goes_straight_to_the_pool:
                 request.execute_using_pool(consumer.pool)

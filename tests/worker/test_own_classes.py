@@ -1,5 +1,7 @@
 """Our subclasses go in front of an app's own, and take nothing from them."""
 
+from datetime import datetime
+
 import pytest
 
 from devtools.servers import HOST
@@ -22,6 +24,21 @@ def test_a_failure_is_buried_whatever_request_or_strategy(make_project, ledger, 
     found = {letter.task_id: (letter.reason, letter.detail) for letter in letters(project)}
     assert found == dict.fromkeys(sent, ("failed", "boom"))
     wait_for(lambda: sorted(ledger.names("seen")) == sorted(own_classes.TASKS))
+
+
+def test_a_task_that_its_own_strategy_finds_expired_is_buried_and_can_be_replayed(
+    make_project, ledger
+):
+    project = make_project(tasks=[MODULE])
+    project.worker()
+
+    late = project.app.tasks["own strategy"].apply_async(expires=datetime(2020, 1, 1))
+    project.wait_until_drained()
+
+    found = [(letter.task_id, letter.reason) for letter in letters(project)]
+    assert found == [(late.id, "expired")]
+    assert project.watermarks("dead", "replay", "--all", "--yes").exit_code == 0
+    wait_for(lambda: ledger.names("seen") == ["own strategy"])
 
 
 def test_an_app_keeps_its_consumer_and_its_pool(make_project, ledger):

@@ -1,4 +1,4 @@
-"""Marks the time that a task spends in its own body, whose sends are new work.
+"""Wraps each task's `run`, to mark the time that it spends in its body, whose sends are new work.
 
 A chain's next step has the same current task as a `delay()` in the body, but is sent after the
 body has returned, and Celery has no signal for that moment.
@@ -29,6 +29,14 @@ def mark_bodies(app: Celery) -> list[Task]:
         setattr(task, attribute, _marked(task, getattr(task, attribute)))
         task._body_is_marked = True
     return unmarked
+
+
+def mark_bodies_in_child(app: Celery, hostname: str | None) -> None:
+    """A spawned child has built its tracers by now, and they hold the unmarked bodies."""
+    from celery.app.trace import build_tracer
+
+    for task in mark_bodies(app):
+        task.__trace__ = build_tracer(task.name, task, app.loader, hostname, app=app)
 
 
 def _marked(task: Task, run: Callable[..., Any]) -> Callable[..., Any]:
