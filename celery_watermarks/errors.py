@@ -65,14 +65,17 @@ class Unroutable(NotStored):
 
 
 class DuplicateSend(NotStored):
-    """An earlier send used this `idempotency_key`. `apply_async` turns it into that result."""
+    """An earlier send used this `idempotency_key`, or still waits with this `unique_key`.
+
+    `apply_async` turns it into that send's result.
+    """
 
     def __init__(self, task_id: str) -> None:
         super().__init__(task_id)
         self.task_id = task_id
 
     def __str__(self) -> str:
-        return f"Task {self.task_id} already has this idempotency_key, so nothing was stored."
+        return f"Task {self.task_id} already has this send's key, so no new task was stored."
 
 
 class RunMerged(NotStored):
@@ -83,25 +86,28 @@ class QueueSaturated(NotStored):
     """A full queue refused new work.
 
     `reason` names the limit that was met: `hard`, `hard_bytes`, `ceiling`, `ceiling_bytes`,
-    `dead` (the size of its dead letters), `memory` (Redis's `maxmemory`), `soft` (`feed` gave up
-    waiting) or `paced` (the outbox's bound on paced rows). `depth` counts messages; `limit` is in
-    bytes where the reason is about bytes. `retry_after` is in seconds. `can_fit` is false when even
-    an empty queue would refuse this send. `advice` is a further cause and its remedy.
+    `tenant` (the tenant's share, or `tenant_hard`), `wait` (`hard_wait`), `blocked` (the room for
+    blocked work), `dead` (the size of its dead letters), `memory` (Redis's `maxmemory`), `soft`
+    (`feed` gave up waiting) or `paced` (the outbox's bound on paced rows). `depth` counts messages.
+    `limit` is in bytes where the reason is about bytes, and in seconds for `wait`. `retry_after` is
+    in seconds. `can_fit` is false when even an empty queue would refuse this send. `advice` is a
+    further cause and its remedy. `tenant` is that of the refused send, if it had one.
     """
 
     def __init__(
         self,
         queue: str,
         depth: int,
-        limit: int,
+        limit: float,
         reason: str = "hard",
         retry_after: float = 1.0,
         can_fit: bool = True,
         advice: str = "",
+        tenant: str | None = None,
     ) -> None:
         # Pickle, and Celery's result backends, rebuild an exception from its `args`.
         arguments: tuple[Any, ...] = (queue, depth, limit, reason, retry_after, can_fit)
-        super().__init__(*arguments, *filter(None, [advice]))
+        super().__init__(*arguments, *((advice, tenant) if tenant else filter(None, [advice])))
         self.queue = queue
         self.depth = depth
         self.limit = limit
@@ -109,10 +115,11 @@ class QueueSaturated(NotStored):
         self.retry_after = retry_after
         self.can_fit = can_fit
         self.advice = advice
+        self.tenant = tenant
 
     def advising(self, advice: str) -> QueueSaturated:
         facts = (self.queue, self.depth, self.limit, self.reason, self.retry_after, self.can_fit)
-        return QueueSaturated(*facts, advice)
+        return QueueSaturated(*facts, f"{self.advice} {advice}".strip(), self.tenant)
 
     def __str__(self) -> str:
         return f"{self._describe()} {self.advice}".rstrip()
@@ -127,13 +134,31 @@ class QueueSaturated(NotStored):
                 "them with `celery watermarks dead`, let the Django app archive them, give Redis "
                 "more maxmemory, or set max_dead_bytes to have the oldest deleted."
             )
+        retry = f"Retry in {self.retry_after:.0f} s"
+        if self.reason == "tenant":
+            remedy = f"{retry}, or send" if self.can_fit else "It could never fit: send"
+            return (
+                f"{refused} of tenant {self.tenant!r}, which would hold more than its share. "
+                f"{remedy} many tasks with celery_watermarks.feed()."
+            )
+        if self.reason == "wait":
+            return (
+                f"{refused}: it would wait for longer than 'hard_wait', {self.limit:g} s. "
+                f"{retry}, add workers, or raise the limit."
+            )
+        if self.reason == "blocked":
+            return (
+                f"{refused} that would be blocked by a throttle, an ordering key or a paused task, "
+                f"since blocked work holds {self.limit} places already, which is half of 'hard'. "
+                f"{retry}, or raise 'hard'. `celery watermarks peek` shows what it waits for."
+            )
         setting = f"its {self.reason!r} limit"
         unit = " bytes" if self.reason.endswith("bytes") else ""
         if self.can_fit:
             return (
                 f"Queue {self.queue!r} is saturated at depth {self.depth}: the send would pass "
-                f"{setting} of {self.limit}{unit}, so it was refused. Retry in "
-                f"{self.retry_after:.0f} s, add workers, or raise the limit."
+                f"{setting} of {self.limit}{unit}, so it was refused. {retry}, add workers, or "
+                "raise the limit."
             )
         return (
             f"{refused} that could never fit: alone it passes {setting} of {self.limit}{unit}. "

@@ -24,6 +24,21 @@ _DEAD_BOUNDS_ARE_SET = "dead_bounds_are_set"
 
 _WILDCARD = re.compile(r"\*|\?|\[!?.[^\]]*\]")
 _CEILINGS = {"hard": "ceiling", "hard_bytes": "ceiling_bytes"}
+_LEAST_WEIGHT, _MOST_WEIGHT = 0.01, 100
+_MOST_WEIGHTS = 1_000
+
+
+def _weights(name: str, given: object) -> dict[str, float] | None:
+    if not isinstance(given, Mapping) or len(given) > _MOST_WEIGHTS:
+        values.refuse(name, given, f"a dict such as {{'acme': 3}}, of {_MOST_WEIGHTS:,} at most")
+    return {
+        values.key(f"A tenant in {name}", "" if tenant is None else tenant): values.number(
+            f"{name}[{tenant!r}]", weight, _LEAST_WEIGHT, _MOST_WEIGHT
+        )
+        for tenant, weight in given.items()
+    } or None
+
+
 _READERS: dict[str, Callable[[str, object], object]] = {
     "soft": partial(values.count, least=1),
     "hard": values.count,
@@ -35,6 +50,10 @@ _READERS: dict[str, Callable[[str, object], object]] = {
     "enforce": values.flag,
     "max_dead": partial(values.count, least=1),
     "max_dead_bytes": values.size,
+    "tenant_hard": values.count,
+    "tenant_weights": _weights,
+    "soft_wait": partial(values.seconds, least=0.001),
+    "hard_wait": partial(values.seconds, least=0.001),
 }
 
 
@@ -52,10 +71,15 @@ class Limits:
     enforce: bool = True
     max_dead: int | None = None
     max_dead_bytes: int | None = None
+    tenant_hard: int | None = None
+    tenant_weights: Mapping[str, float] | None = dataclasses.field(default=None, hash=False)
+    soft_wait: float | None = None
+    hard_wait: float | None = None
 
     @property
     def refuses(self) -> bool:
-        return self.enforce and (self.hard is not None or self.hard_bytes is not None)
+        marks = (self.hard, self.hard_bytes, self.hard_wait)
+        return self.enforce and any(mark is not None for mark in marks)
 
     def hard_dead_mark(self, maxmemory: int) -> int:
         """The size of dead letters past which the queue refuses ordinary sends."""
@@ -106,6 +130,8 @@ class Limits:
                 new[ceiling] = min(scaled, 2 * values.LARGEST)
         if new["soft"] is not None and new["hard"] is not None:
             new["soft"] = min(new["soft"], new["hard"]) or None
+        if new["soft_wait"] and new["hard_wait"]:
+            new["soft_wait"] = min(new["soft_wait"], new["hard_wait"])
         return Limits(**new)
 
     def to_dict(self) -> dict[str, Any]:
@@ -143,7 +169,7 @@ def parse_changes(where: str, given: object) -> dict[str, Any]:
         values.check_known(where, key, _READERS)
         read = _READERS[key]
         parsed[key] = getattr(Limits, key) if value is None else read(f"{where}[{key!r}]", value)
-    for lower, upper in (("soft", "hard"), *_CEILINGS.items()):
+    for lower, upper in (("soft", "hard"), ("soft_wait", "hard_wait"), *_CEILINGS.items()):
         low, high = parsed.get(lower), parsed.get(upper)
         if low is not None and high is not None and low > high:
             raise ConfigurationError(

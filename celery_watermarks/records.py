@@ -13,6 +13,8 @@ State = Literal["ok", "soft", "saturated"]
 
 CONTROL_LANE = 0
 FIRST_LANE, LAST_LANE = 1, 10
+STEPS_PER_LANE = 128
+"""Celery's priorities are the whole lanes. Finer ones lie between them, in these steps."""
 
 REASONS = (
     "failed",
@@ -69,6 +71,35 @@ class Extras(TypedDict, total=False):
     sent_event: dict[str, Any]
 
 
+class Allowance(NamedTuple):
+    """A throttle's numbers. `None` is no limit."""
+
+    rate: float | None = None
+    """Starts a second."""
+    concurrency: int | None = None
+    burst: int = 1
+
+
+class ThrottleUse(NamedTuple):
+    """One message's part in a throttle."""
+
+    name: str
+    key: str
+    """What the throttle's `by` gave for the message. Empty if it has no `by`."""
+    allowance: Allowance
+    """The sender's numbers, which hold until a worker has declared its own."""
+
+
+class Flow(NamedTuple):
+    """What flow control knows of a message. An empty string is no tenant, or no key."""
+
+    tenant: str = ""
+    ordering_key: str = ""
+    unique_key: str = ""
+    debounce_ms: int = 0
+    throttles: tuple[ThrottleUse, ...] = ()
+
+
 @dataclass(slots=True)
 class Outgoing:
     """A message that has been built, on its way to one queue: now, in a batch or as a row."""
@@ -80,8 +111,8 @@ class Outgoing:
     envelope: bytes
     """The message itself, as `transport/codec.py` encodes it."""
     admission: Admission = Admission.ORDINARY
-    lane: int = FIRST_LANE
-    """`CONTROL_LANE`, or one more than the priority. Lower lanes are claimed first."""
+    lane: float = FIRST_LANE
+    """`CONTROL_LANE`, or one more than Celery's priority. Lower lanes are claimed first."""
     due_ms: int = 0
     idempotency_key: str = ""
     transient_seconds: float = 0
@@ -93,6 +124,8 @@ class Outgoing:
     extras: Extras | None = None
     resent: bool = False
     """It is an outbox row that has been delivered before."""
+    flow: Flow | None = None
+    """None for a plain message. With a unique key or a throttle, `task` must be set too."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +148,9 @@ class Claimed(NamedTuple):
     """It counts as started until its holder says that it has read it."""
     grace_is_over: bool = False
     """It has waited `unregistered_grace` for a worker that knows its task."""
+    has_keys: bool = False
+    """The queue has held it to a throttle or an ordering key. Its headers alone do not say so,
+    since an older release stores any message as a plain one."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import difflib
 import math
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from typing import NoReturn
@@ -66,18 +67,25 @@ def size(name: str, value: object) -> int:
     return number
 
 
+def _real_number(value: object) -> float:
+    """NaN, which is in no range, for anything else."""
+    if isinstance(value, int | float | str) and not isinstance(value, bool):
+        with suppress(ValueError, OverflowError):
+            return float(value)
+    return math.nan
+
+
+def number(name: str, value: object, least: float, most: float) -> float:
+    if not least <= (read := _real_number(value)) <= most:
+        refuse(name, value, f"a number from {least:g} to {most:g}")
+    return read
+
+
 def seconds(name: str, value: object, least: float = 0) -> float:
-    number = math.nan
-    if isinstance(value, timedelta):
-        number = value.total_seconds()
-    elif isinstance(value, int | float | str) and not isinstance(value, bool):
-        try:
-            number = float(value)
-        except (ValueError, OverflowError):
-            number = math.nan
-    if not least <= number <= LONGEST_SECONDS:
+    read = value.total_seconds() if isinstance(value, timedelta) else _real_number(value)
+    if not least <= read <= LONGEST_SECONDS:
         refuse(name, value, f"a number of seconds, at least {least:g} and at most ten years")
-    return number
+    return read
 
 
 def flag(name: str, value: object) -> bool:
