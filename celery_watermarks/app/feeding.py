@@ -20,7 +20,7 @@ from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.limits import Limits
 from celery_watermarks.producer import context, groups, result_cleanup
 from celery_watermarks.records import Admission
-from celery_watermarks.transport.sending import Batch
+from celery_watermarks.transport.batch import Batch
 
 _MOST_MESSAGES = 500
 _MOST_BYTES = 1_000_000

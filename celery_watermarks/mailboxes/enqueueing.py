@@ -24,7 +24,8 @@ from celery_watermarks.mailboxes.routes import Route, Routes
 from celery_watermarks.producer import context
 from celery_watermarks.records import Admission
 from celery_watermarks.store.mailboxes.dispatch import MailboxDispatch, Reply
-from celery_watermarks.transport.sending import PUBLISH_ID, Batch
+from celery_watermarks.transport.batch import Batch
+from celery_watermarks.transport.sending import PUBLISH_ID
 
 Outcome = Literal["enqueued", "answered", "buried"]
 

@@ -22,7 +22,7 @@ from celery.local import Proxy
 
 from celery_watermarks import apps
 from celery_watermarks.records import Admission
-from celery_watermarks.transport.sending import Batch
+from celery_watermarks.transport.batch import Batch
 
 worker_apps: WeakSet[Celery] = WeakSet()
 """The apps whose worker this process is. One that a test embeds in a thread is not among them."""

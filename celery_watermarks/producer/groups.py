@@ -17,8 +17,9 @@ from celery_watermarks.errors import SendUnconfirmed, StoreUnavailable
 from celery_watermarks.producer import context, result_cleanup
 from celery_watermarks.producer.spilling import SpillingBatch
 from celery_watermarks.records import Admission, Outgoing
+from celery_watermarks.transport.batch import Batch
 from celery_watermarks.transport.ceilings import SMALL_GROUP, Ceilings
-from celery_watermarks.transport.sending import Batch, new_publish_id
+from celery_watermarks.transport.sending import new_publish_id
 
 _RETRY_OPTIONS = ("max_retries", "interval_start", "interval_step", "interval_max")
 

@@ -22,10 +22,11 @@ from celery_watermarks.producer import context
 from celery_watermarks.producer.quiet_backend import QuietBackend
 from celery_watermarks.records import Admission, Extras, Outgoing
 from celery_watermarks.transport import naming, publisher, sending
+from celery_watermarks.transport.batch import Batch
 
 
 @dataclass
-class OutboxBatch(sending.Batch):
+class OutboxBatch(Batch):
     """The rows that one statement will write."""
 
     is_for_outbox: ClassVar[bool] = True

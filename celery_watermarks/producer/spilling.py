@@ -9,12 +9,14 @@ from celery import Celery
 from celery_watermarks.errors import DuplicateSend, QueueSaturated
 from celery_watermarks.outbox import storage
 from celery_watermarks.transport import sending
+from celery_watermarks.transport.batch import Batch
+from celery_watermarks.transport.waiting import store_patiently
 
 OPTION = "on_saturated='spill'"
 
 
 @dataclass
-class SpillingBatch(sending.Batch):
+class SpillingBatch(Batch):
     """An ordinary batch, until one of its sends asks to spill."""
 
     _spills_for: Celery | None = None
@@ -32,7 +34,7 @@ class SpillingBatch(sending.Batch):
         for link, messages in self.messages.items():
             try:
                 # As a group, so that `overflow` buries neither this message nor another.
-                firsts = sending.store_patiently(link, messages, 0, group=True)
+                firsts = store_patiently(link, messages, 0, group=True)
             except QueueSaturated as refusal:
                 if not refusal.can_fit:
                     raise

@@ -12,9 +12,10 @@ from celery_watermarks.errors import DuplicateSend, MessageTooLarge, NotStored, 
 from celery_watermarks.records import CONTROL_LANE, Admission, Outgoing
 from celery_watermarks.store.session import join_message
 from celery_watermarks.transport import codec, naming, revoking, sending
+from celery_watermarks.transport.batch import Batch
 from celery_watermarks.transport.link import Link
-from celery_watermarks.transport.sending import Batch
 from celery_watermarks.transport.topology import Topology
+from celery_watermarks.transport.waiting import store_patiently
 
 # `max_message_bytes` is for new work. This is what Redis takes, with room for a letter's head.
 _LARGEST_CONTINUATION = 500_000_000
@@ -142,7 +143,7 @@ class Publisher:
         if copies and batch:
             batch.patience = max(batch.patience, patience)
             batch.add(self._link, copies)
-        elif copies and (firsts := sending.store_patiently(self._link, copies, patience)):
+        elif copies and (firsts := store_patiently(self._link, copies, patience)):
             raise DuplicateSend(firsts[0])
         if broadcast == "due":
             send = partial(self._link.store.exchanges.broadcast, exchange, routing_key, whole)

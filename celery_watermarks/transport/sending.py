@@ -1,28 +1,23 @@
-"""Reads a publish's options, and stores its messages: at once, after a wait, or as a batch."""
+"""Reads a publish's options."""
 
 from __future__ import annotations
 
 import hashlib
 import math
-import random
 import secrets
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any, ClassVar
+from typing import Any
 from uuid import UUID
 
 from dateutil.parser import isoparse
 
 from celery_watermarks import values
-from celery_watermarks.errors import ConfigurationError, QueueSaturated, StoreUnavailable
-from celery_watermarks.records import CONTROL_LANE, Admission, Outgoing
+from celery_watermarks.errors import ConfigurationError
+from celery_watermarks.records import CONTROL_LANE
 from celery_watermarks.store.session import LONGEST_TASK_ID
 from celery_watermarks.transport import codec
-from celery_watermarks.transport.ceilings import Ceilings
-from celery_watermarks.transport.link import Link
 
 PUBLISH_ID = "watermarks_id"
 PROTOCOL_1_FIELDS = "watermarks_task"
@@ -45,13 +40,7 @@ SEND_PROPERTIES = frozenset(
 
 SATURATION_POLICIES = ("raise", "wait", "spill")
 DEFAULT_SATURATION_TIMEOUT = 30.0
-_SHORTEST_PAUSE = 0.01
-_LONGEST_PAUSE = 1.0
 _LOWEST_PRIORITY = 9
-_STALE_BINDING = (
-    "It is one of several queues that are bound to this route. If a rename has left it behind, "
-    "remove it with `celery watermarks delete`."
-)
 
 
 def new_publish_id() -> str:
@@ -123,97 +112,3 @@ def patience_of(properties: Mapping[str, Any]) -> float:
     if timeout is None:
         return DEFAULT_SATURATION_TIMEOUT
     return values.seconds("saturation_timeout", timeout)
-
-
-def store_patiently(
-    link: Link, messages: Sequence[Outgoing], patience: float, *, group: bool = False
-) -> list[str]:
-    """Returns the first task's id for each duplicate."""
-    # Room that this process has made must count.
-    if link.keeper.unsent:
-        link.keeper.flush()
-    deadline, pause = time.monotonic() + patience, _SHORTEST_PAUSE
-    while True:
-        remaining = deadline - time.monotonic()
-        try:
-            return link.store.publishing.publish(messages, group=group, will_wait=remaining > 0)
-        except QueueSaturated as refusal:
-            if remaining <= 0 or not refusal.can_fit:
-                if _gets_copies(refusal, messages):
-                    raise refusal.advising(_STALE_BINDING) from None
-                raise
-        time.sleep(min(random.uniform(pause / 2, pause), remaining))
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
-
-
-def _gets_copies(refusal: QueueSaturated, messages: Sequence[Outgoing]) -> bool:
-    """One publish has the same id in every queue that it is routed to."""
-    own = {message.id for message in messages if message.queue == refusal.queue}
-    copied = any(message.id in own for message in messages if message.queue != refusal.queue)
-    return copied and refusal.reason != "memory"
-
-
-@dataclass
-class Batch:
-    """Publishes held back, to be stored together or not at all."""
-
-    is_for_outbox: ClassVar[bool] = False
-
-    admission: Admission
-    streams: bool = False
-    """Commit at the first member, and admit the rest as they come."""
-    holds_group: bool = False
-    patience: float = 0
-    messages: dict[Link, list[Outgoing]] = field(default_factory=dict)
-    afterwards: list[Callable[[], None]] = field(default_factory=list)
-    if_refused: list[Callable[[], None]] = field(default_factory=list)
-    group_ids: set[str] = field(default_factory=set)
-    committed: bool = False
-    ceilings: Ceilings | None = None
-    """For a group, which is refused as soon as it is too large ever to fit."""
-
-    def add(self, link: Link, messages: list[Outgoing]) -> None:
-        if self.holds_group and messages[0].idempotency_key:
-            raise ConfigurationError(
-                "idempotency_key cannot be used in a group or chord, which would wait for ever for "
-                "a member that was not sent. Put the key on a task that sends the group."
-            )
-        if self.committed:
-            link.store.publishing.publish(messages, admitted=True)
-            return
-        self.messages.setdefault(link, []).extend(messages)
-        if self.ceilings:
-            self.ceilings.watch(link, messages, self.messages[link])
-        # Celery sends `chord_unlock` ahead of the header, perhaps to another queue.
-        if self.streams and messages[0].task != "celery.chord_unlock":
-            try:
-                self.commit()
-            except StoreUnavailable:
-                # Kombu will publish these again.
-                del self.messages[link][-len(messages) :]
-                raise
-
-    def absorb(self, other: Batch) -> None:
-        for link, messages in other.messages.items():
-            self.messages.setdefault(link, []).extend(messages)
-        self.afterwards += other.afterwards
-        self.if_refused += other.if_refused
-        self.group_ids |= other.group_ids
-
-    def when_committed(self, action: Callable[[], None]) -> None:
-        if self.committed:
-            action()
-        else:
-            self.afterwards.append(action)
-
-    def commit(self) -> None:
-        if not self.committed:
-            for link, messages in self.messages.items():
-                store_patiently(link, messages, self.patience, group=True)
-            self.committed = True
-            for action in self.afterwards:
-                action()
-
-    @property
-    def task_ids(self) -> list[str]:
-        return [message.task_id for bound in self.messages.values() for message in bound]

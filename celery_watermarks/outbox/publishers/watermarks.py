@@ -28,6 +28,7 @@ from celery_watermarks.outbox.publishers.base import (
 from celery_watermarks.records import Admission, Outgoing
 from celery_watermarks.store.redis.server import is_cross_slot
 from celery_watermarks.transport import codec, sending
+from celery_watermarks.transport.batch import Batch
 
 
 class WatermarksPublisher(OutboxPublisher):
@@ -87,9 +88,9 @@ class WatermarksPublisher(OutboxPublisher):
         for broadcast in routed.afterwards if routed else ():
             broadcast()
 
-    def _route(self, outgoing: Outgoing) -> sending.Batch:
+    def _route(self, outgoing: Outgoing) -> Batch:
         """The transport finds the queues, and the batch keeps it from storing anything."""
-        batch = sending.Batch(Admission.OUTBOX)
+        batch = Batch(Admission.OUTBOX)
         parts = codec.decode(outgoing.envelope, outgoing.task_id, inert=True)
         # A row without a task's name is still one that a queue must take.
         unrouted = replace(outgoing, queue=parts.routing_key, task=outgoing.task or "unknown")
