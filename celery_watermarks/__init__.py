@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from celery_watermarks.mailboxes import Mailbox
     from celery_watermarks.operations.queues import queue_status
     from celery_watermarks.producer.depth_estimates import pressure
+    from celery_watermarks.producer.tenants import current_tenant
+    from celery_watermarks.producer.throttles import Throttle
 
 __all__ = [
     "ConfigurationError",
@@ -32,8 +34,10 @@ __all__ = [
     "SendUnconfirmed",
     "StoreUnavailable",
     "TaskBuried",
+    "Throttle",
     "WatermarkTask",
     "WatermarksError",
+    "current_tenant",
     "feed",
     "install",
     "pressure",
@@ -43,7 +47,9 @@ __all__ = [
 # Every Celery process imports this package for its scheme, so the rest loads on first use.
 _MODULES = {
     "Mailbox": "mailboxes",
+    "Throttle": "producer.throttles",
     "WatermarkTask": "app.task",
+    "current_tenant": "producer.tenants",
     "feed": "app.feeding",
     "install": "app.installation",
     "pressure": "producer.depth_estimates",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -13,11 +13,28 @@ from celery.exceptions import Ignore, Retry
 from celery_watermarks import apps, values
 from celery_watermarks.compat import patches
 from celery_watermarks.errors import ConfigurationError, QueueSaturated
-from celery_watermarks.outbox import inbox, storage
-from celery_watermarks.producer import approximate_marks, context, neighbours, outbox_batch, sends
+from celery_watermarks.outbox import inbox, scopes, storage
+from celery_watermarks.producer import (
+    approximate_marks,
+    context,
+    flow_options,
+    neighbours,
+    outbox_batch,
+    sends,
+    tenants,
+)
+from celery_watermarks.producer.keys import By
+from celery_watermarks.producer.throttles import Throttle
 from celery_watermarks.transport import sending
 
 patches.apply()
+
+
+class _Tenant:
+    """Unlike a property, it lets a task that keeps a `tenant` of its own assign to it."""
+
+    def __get__(self, task: Task | None, _: object = None) -> str | None:
+        return None if task is None else tenants.current_tenant()
 
 
 class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
@@ -47,6 +64,24 @@ class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
     using: str | None = None
     """The database of this task's outbox rows and inbox entries."""
 
+    tenant_by: By | None = None
+    """The arguments that name its tenant, which gets a fair share of the queue and the workers."""
+
+    ordered_by: By | None = None
+    """Tasks that agree in these arguments run one at a time, in the order sent."""
+
+    unique_by: By | None = None
+    """A send that agrees in these arguments with one that still waits is merged into it."""
+
+    debounce: float | timedelta | None = None
+    """How many seconds after the last merged send the task may start."""
+
+    throttles: Sequence[Throttle] = ()
+    """Limits on its starts, for all workers together."""
+
+    tenant = _Tenant()
+    """The tenant of the run that is under way, or None."""
+
     has_inbox = False
 
     def __init__(self) -> None:
@@ -70,7 +105,10 @@ class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
         values.choice(f"on_saturated {where}", cls.on_saturated, sending.SATURATION_POLICIES)
         values.seconds(f"saturation_timeout {where}", cls.saturation_timeout)
         values.seconds(f"postpone_max_age {where}", cls.postpone_max_age)
-        return super().bind(app)
+        super().bind(app)
+        # After Celery has applied `task_annotations`, which may give these options too.
+        flow_options.read(cls)
+        return app
 
     def _get_exec_options(self) -> dict[str, Any]:
         """Celery merges these into each call's options, and passes on those it does not know."""
@@ -158,8 +196,6 @@ class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
         self, send: partial[Any], rest: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
         wanted, using = sends.take_outbox_options(options)
-        if self.has_inbox and options.get("idempotency_key") is not None:
-            inbox.carry_key(options)
         if not wanted:
             return send(*rest, **options)
         given_id, *rest_after_id = rest or (options.pop("task_id", None),)
@@ -176,5 +212,6 @@ class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
                 "idempotency_key needs a watermarks:// broker, and this one would store every "
                 "duplicate. Change the broker URL, give the task once=True, or remove the key."
             )
+        scopes.scope_key(options)
         inbox.carry_key(options)
         del options["idempotency_key"]

@@ -20,7 +20,7 @@ from celery.result import AsyncResult, ResultSet
 from celery_watermarks.compat import flower, result_waits, worker_patches
 from celery_watermarks.compat.patching import Method, wrap
 from celery_watermarks.errors import NotStored
-from celery_watermarks.producer import context, outbox_batch, quiet_backend, sends, workflows
+from celery_watermarks.producer import context, eager, outbox_batch, quiet_backend, sends, workflows
 from celery_watermarks.wording import escape_arguments
 
 _FLOWERS_BROKERS = "flower.utils.broker"
@@ -31,6 +31,7 @@ def apply() -> None:
     wrap(celery.Celery, "send_task", sends.send_task, "result_cls")
     for name in ("retry", "replace", "add_to_chord"):
         wrap(celery.Task, name, workflows.send_next_step)
+    wrap(celery.Task, "apply", eager.apply, "headers")
     wrap(group, "apply_async", workflows.send_group, "add_to_parent")
     wrap(_chord, "run", workflows.send_chord, "header")
     for workflow in (_chain, _chord, group):

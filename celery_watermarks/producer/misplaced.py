@@ -14,13 +14,19 @@ from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.errors import ConfigurationError
+from celery_watermarks.producer import flow_options
 
 _OF_TRANSPORT = frozenset(
     "allow_eviction delivery_limit idempotency_seconds lease_seconds max_message_bytes "
     "send_timeout unregistered_grace watermarks".split()
 )
-_OF_TASK = frozenset({"dead_letter", "once", "postpone", "postpone_max_age"})
-_OF_CALL = frozenset({"idempotency_key", "outbox"})
+_OF_TASK = frozenset(
+    "dead_letter debounce once ordered_by postpone postpone_max_age tenant_by throttles "
+    "unique_by".split()
+)
+_OF_CALL = frozenset({"idempotency_key", "ordering_key", "outbox", "tenant", "unique_key"})
+# Each option of a call, and the option of a task that does the same.
+_TWINS = {"tenant": "tenant_by", "ordering_key": "ordered_by", "unique_key": "unique_by"}
 NOT_ON_CALL = _OF_TRANSPORT | _OF_TASK
 _NOT_ON_TASK = _OF_TRANSPORT | _OF_CALL
 _NEEDING_BASE = (("control", True), ("once", True), ("postpone", True), ("on_saturated", "wait"))
@@ -51,11 +57,14 @@ def check_task(task: Any) -> None:
     for name in _NOT_ON_TASK & vars(kind).keys():
         value = vars(kind)[name]
         # A name that a base class declares, or a method's, is the user's own.
-        is_own = hasattr(super(kind, kind), name) or (
+        # `WatermarkTask` itself declares `tenant`, for a running task to read.
+        bases = [base for base in kind.__mro__[1:] if apps.HasTaskOptions not in base.__bases__]
+        is_own = any(name in vars(base) for base in bases) or (
             hasattr(value, "__get__") and not vars(kind).get("_decorated")
         )
         if value is not None and not is_own:
             raise _error(name, f"{name} on task {task.name!r}")
+    flow_options.of_task(task)
 
 
 def check_base(task: Any) -> None:
@@ -81,4 +90,9 @@ def _error(name: str, what: str) -> ConfigurationError:
         place = f"on the task: @app.task(base=WatermarkTask, {name}=...)"
     else:
         place = f"on each call: task.apply_async(..., {name}=...)"
+    for of_call, of_task in _TWINS.items():
+        if name == of_call:
+            place += f", or give the task {of_task}"
+        elif name == of_task:
+            place += f", or give the call {of_call}"
     return ConfigurationError(f"{what} has no effect. Put it {place}.")

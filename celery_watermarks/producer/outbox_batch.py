@@ -21,7 +21,7 @@ from celery_watermarks.outbox.entities import describe_entity, queue_named
 from celery_watermarks.producer import context
 from celery_watermarks.producer.quiet_backend import QuietBackend
 from celery_watermarks.records import Admission, Extras, Outgoing
-from celery_watermarks.transport import naming, publisher, sending
+from celery_watermarks.transport import flow_headers, naming, publisher, sending
 from celery_watermarks.transport.batch import Batch
 
 
@@ -137,7 +137,7 @@ class _Recorder(Producer):  # type: ignore[misc]
         if apps.uses_watermarks(self._app):
             naming.check_queue_name(queue)
         row = publisher.build(message, exchange, routing_key, most_bytes=self._most_bytes())
-        row.queue = queue
+        row.queue, row.lane = queue, flow_headers.whole_lane(row.lane)
 
         extras: Extras = {}
         for backend in self._batch.backends.values():

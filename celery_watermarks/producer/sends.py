@@ -11,14 +11,17 @@ from functools import partial
 from typing import Any
 
 from celery import Celery
+from celery._state import get_current_worker_task
 from kombu import Producer
 from kombu.exceptions import OperationalError
 
 from celery_watermarks import apps, values
 from celery_watermarks.errors import ConfigurationError, DuplicateSend, NotStored
-from celery_watermarks.outbox import inbox, storage
+from celery_watermarks.outbox import inbox, scopes, storage
 from celery_watermarks.producer import (
     context,
+    flow_options,
+    flows,
     groups,
     misplaced,
     neighbours,
@@ -26,10 +29,12 @@ from celery_watermarks.producer import (
     outbox_batch,
     result_cleanup,
     spilling,
+    tenants,
 )
 from celery_watermarks.producer.context import Sender
 from celery_watermarks.producer.first_contact import ask_broker_before
-from celery_watermarks.records import Admission
+from celery_watermarks.producer.keys import Call
+from celery_watermarks.records import Admission, Flow
 from celery_watermarks.store.redis.send_clock import SendClock
 from celery_watermarks.transport import protocol_1, sending
 from celery_watermarks.transport.channel import Channel
@@ -41,6 +46,7 @@ _KEY_IN_WORKFLOW = (
     "task that was not sent. Put the key on a task that sends the workflow."
 )
 _MOST_SPARES = 16
+_MAY_BRING_FLOW = flows.CALL_OPTIONS | {"headers"}
 
 
 class Outlet:
@@ -50,6 +56,12 @@ class Outlet:
         self.is_ours = apps.uses_watermarks(app)
         self.has_protocol_1 = app.conf.task_protocol == 1
         self.checked_tasks: set[type] = set()
+        self.plain_tasks: set[type] = set()
+        """Those that are known to declare no flow control."""
+        # Looking through all of an app's settings is slow, so a send looks only at its changes.
+        self.changed_settings: Mapping[str, Any] = app.conf.changes
+        is_changed = tenants.HOOK in self.changed_settings
+        self.tenant_hook = None if is_changed else app.conf.get(tenants.HOOK)
         self.spares: list[Any] = [None]
         """Producers that are kept outside Kombu's pool, where a send would spend a sixth of its
         time. One costs no socket, since those belong to the process."""
@@ -70,6 +82,7 @@ def send_task(original: Send, app: Celery, /, *args: Any, **options: Any) -> Any
 
     wants_outbox, using = take_outbox_options(options)
     using = using or getattr(task, "using", None)
+    flow = _attach_flow(outlet, sender, task, args, options)
     _check(outlet, sender, task, options)
     send = partial(_send_as, sender, outlet, partial(original, app, *args), task)
     if wants_outbox or is_for_outbox:
@@ -85,6 +98,8 @@ def send_task(original: Send, app: Celery, /, *args: Any, **options: Any) -> Any
             else outages.waiting_for_redis(app, sender.admission)
         ):
             if policy == "spill":
+                if flow and flow.ordering_key and not sender.admission.exempt:
+                    raise ConfigurationError(flow_options.SPILL_BREAKS_ORDER)
                 return _send_or_spill(
                     sender, partial(send, {**options, "on_saturated": "raise"}), using
                 )
@@ -110,8 +125,34 @@ def take_outbox_options(
     return wanted is not None and values.flag("outbox", wanted), using
 
 
+def _attach_flow(
+    outlet: Outlet, sender: Sender, task: Any, args: tuple[Any, ...], options: dict[str, Any]
+) -> Flow | None:
+    hook = outlet.changed_settings.get(tenants.HOOK, outlet.tenant_hook)
+    if (
+        hook is None
+        and type(task) in outlet.plain_tasks
+        and _MAY_BRING_FLOW.isdisjoint(options)
+        and not get_current_worker_task()
+    ):
+        return None
+    if flow_options.of_task(task) is None:
+        outlet.plain_tasks.add(type(task))
+    given = {**options, **dict(zip(("name", "args", "kwargs"), args, strict=False))}
+    name, is_accepted = str(given.get("name")), sender.admission is Admission.CONTINUATION
+    call = Call(name, task, given.get("args") or (), given.get("kwargs") or {}, is_accepted)
+    if not outlet.is_ours:
+        flows.refuse_on_another_broker(call, options, hook)
+        return None
+    flow = flows.attach(call, options, hook)
+    if flow.unique_key and not is_accepted:
+        flows.check_mergeable(options, has_protocol_1=outlet.has_protocol_1)
+    return flow
+
+
 def _check(outlet: Outlet, sender: Sender, task: Any, options: dict[str, Any]) -> None:
     if options.get("idempotency_key") is not None:
+        scopes.scope_key(options)
         # A producer that does not have the task's code cannot know that it needs no header.
         if task is None or getattr(task, "has_inbox", False):
             inbox.carry_key(options)
@@ -127,8 +168,10 @@ def _check(outlet: Outlet, sender: Sender, task: Any, options: dict[str, Any]) -
         if not misplaced.NOT_ON_CALL.isdisjoint(options):
             misplaced.check_call(options)
     for step in (*(options.get("chain") or ()), options.get("chord")):
-        if isinstance(step, Mapping) and step.get("options", {}).get("idempotency_key") is not None:
-            raise ConfigurationError(_KEY_IN_WORKFLOW)
+        if isinstance(step, Mapping):
+            if step.get("options", {}).get("idempotency_key") is not None:
+                raise ConfigurationError(_KEY_IN_WORKFLOW)
+            flows.check_step(step)
 
 
 def _check_key(sender: Sender, options: dict[str, Any]) -> None:

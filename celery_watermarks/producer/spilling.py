@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from celery import Celery
 
-from celery_watermarks.errors import DuplicateSend, QueueSaturated
+from celery_watermarks.errors import ConfigurationError, DuplicateSend, QueueSaturated
 from celery_watermarks.outbox import storage
-from celery_watermarks.transport import sending
+from celery_watermarks.producer import flow_options
+from celery_watermarks.transport import flow_headers, sending
 from celery_watermarks.transport.batch import Batch
 from celery_watermarks.transport.waiting import store_patiently
 
@@ -31,6 +32,9 @@ class SpillingBatch(Batch):
         if self.committed or self._spills_for is None:
             super().commit()
             return
+        held = [message for messages in self.messages.values() for message in messages]
+        if any(message.flow and message.flow.ordering_key for message in held):
+            raise ConfigurationError(flow_options.SPILL_BREAKS_ORDER)
         for link, messages in self.messages.items():
             try:
                 # As a group, so that `overflow` buries neither this message nor another.
@@ -39,7 +43,12 @@ class SpillingBatch(Batch):
                 if not refusal.can_fit:
                     raise
                 # Each row needs an id of its own, and one publish has one for all its queues.
-                rows = [replace(one, id=sending.new_publish_id()) for one in messages]
+                rows = [
+                    replace(
+                        one, id=sending.new_publish_id(), lane=flow_headers.whole_lane(one.lane)
+                    )
+                    for one in messages
+                ]
                 storage.needed_for(OPTION).spill(self._spills_for, rows, self._using)
             else:
                 if firsts:

@@ -106,6 +106,13 @@ def encode(envelope: MessageParts, task_id: str) -> bytes:
     return b"".join((_TASK, _dump(head).encode(), b"\n", body))
 
 
+def implies_id(envelope: MessageParts, task_id: str) -> bool:
+    """Whether it is encoded without its task's id, so that a merge can store it under another."""
+    headers, properties = envelope.headers, envelope.properties
+    is_task = headers.keys() >= _HEADER_NAMES and properties.keys() >= _PROPERTY_NAMES
+    return is_task and headers["id"] == task_id
+
+
 def decode(stored: bytes, task_id: str, *, inert: bool = False) -> MessageParts:
     """Raises `ValueError` on anything else. `inert` runs none of Kombu's registered decoders."""
     line, newline, body = stored[1:].partition(b"\n")

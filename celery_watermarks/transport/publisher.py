@@ -11,7 +11,7 @@ from typing import Any
 from celery_watermarks.errors import DuplicateSend, MessageTooLarge, NotStored, Unroutable
 from celery_watermarks.records import CONTROL_LANE, Admission, Outgoing
 from celery_watermarks.store.session import join_message
-from celery_watermarks.transport import codec, naming, revoking, sending
+from celery_watermarks.transport import codec, flow_headers, naming, revoking, sending
 from celery_watermarks.transport.batch import Batch
 from celery_watermarks.transport.link import Link
 from celery_watermarks.transport.topology import Topology
@@ -57,7 +57,7 @@ def build(
     if len(envelope := codec.encode(parts, task_id)) > most_bytes:
         raise MessageTooLarge(len(envelope), int(most_bytes))
     key = properties.get("idempotency_key")
-    return Outgoing(
+    outgoing = Outgoing(
         queue=routing_key,
         id=properties.get(sending.PUBLISH_ID) or sending.new_publish_id(),
         task=str(name) if task else "",
@@ -69,6 +69,10 @@ def build(
         expires_ms=sending.expires_ms_of(task),
         idempotency_key="" if key is None else sending.idempotency_digest(name, key),
     )
+    if task and not flow_headers.NAMES.isdisjoint(headers := message["headers"]):
+        outgoing.lane = flow_headers.finer_lane(lane, headers)
+        outgoing.flow = flow_headers.flow_in(headers, merges=codec.implies_id(parts, task_id))
+    return outgoing
 
 
 class Publisher:
