@@ -16,9 +16,8 @@ _POSITIONAL = ("args", "kwargs", "link", "link_error", "task_id", "retries")
 def apply(original: Callable[..., Any], task: Any, /, *args: Any, **options: Any) -> Any:
     """Celery's `apply` drops the options that it does not know, but keeps headers."""
     app = task._get_app()
-    if len(args) > len(_POSITIONAL) or not (
-        sends.concerns_us(app, task) or apps.uses_watermarks(app)
-    ):
+    is_ours = sends.concerns_us(app, task) or apps.uses_watermarks(app)
+    if not is_ours or len(args) > len(_POSITIONAL):
         return original(task, *args, **options)
     options.update(zip(_POSITIONAL, args, strict=False))
     is_accepted = bool(options.get("retries") or options.get("parent_id"))

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from celery import Task
+
 from celery_watermarks import apps, values
 from celery_watermarks.errors import ConfigurationError
 from celery_watermarks.producer import keys
@@ -57,11 +59,10 @@ class FlowOptions:
 
 def of_task(task: Any) -> FlowOptions | None:
     """None for a task that declares nothing, and for no task."""
-    kind = task.__class__
     try:
-        known: FlowOptions | None = vars(kind)[_CACHE]
+        known: FlowOptions | None = vars(task.__class__)[_CACHE]
     except KeyError:
-        return None if task is None else read(kind)
+        return read(task.__class__) if isinstance(task, Task) else None
     return known
 
 

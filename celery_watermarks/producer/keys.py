@@ -145,10 +145,8 @@ class Parameters:
         takes_all = Parameter.VAR_KEYWORD in kinds
         if unknown and not self._variadic:
             # With other names than the task's, it must take the same arguments by position.
-            takes_rest = Parameter.VAR_POSITIONAL in kinds
-            if len(unknown) > len(self._named) or (
-                len(named) < len(self._named) and not takes_rest
-            ):
+            takes_too_few = len(named) < len(self._named) and Parameter.VAR_POSITIONAL not in kinds
+            if takes_too_few or len(unknown) > len(self._named):
                 raise self._no_such(what, unknown[0])
         is_by_position = unknown and not self._takes_any_name
         if is_by_position or kinds & {Parameter.VAR_POSITIONAL, Parameter.POSITIONAL_ONLY}:

@@ -131,13 +131,13 @@ def _attach_flow(
     hook = outlet.changed_settings.get(tenants.HOOK, outlet.tenant_hook)
     if (
         hook is None
-        and type(task) in outlet.plain_tasks
+        and task.__class__ in outlet.plain_tasks
         and _MAY_BRING_FLOW.isdisjoint(options)
         and not get_current_worker_task()
     ):
         return None
     if flow_options.of_task(task) is None:
-        outlet.plain_tasks.add(type(task))
+        outlet.plain_tasks.add(task.__class__)
     given = {**options, **dict(zip(("name", "args", "kwargs"), args, strict=False))}
     name, is_accepted = str(given.get("name")), sender.admission is Admission.CONTINUATION
     call = Call(name, task, given.get("args") or (), given.get("kwargs") or {}, is_accepted)

@@ -9,6 +9,7 @@ from celery import Celery
 from celery_watermarks.errors import ConfigurationError, DuplicateSend, QueueSaturated
 from celery_watermarks.outbox import storage
 from celery_watermarks.producer import flow_options
+from celery_watermarks.records import Outgoing
 from celery_watermarks.transport import flow_headers, sending
 from celery_watermarks.transport.batch import Batch
 from celery_watermarks.transport.waiting import store_patiently
@@ -42,13 +43,7 @@ class SpillingBatch(Batch):
             except QueueSaturated as refusal:
                 if not refusal.can_fit:
                     raise
-                # Each row needs an id of its own, and one publish has one for all its queues.
-                rows = [
-                    replace(
-                        one, id=sending.new_publish_id(), lane=flow_headers.whole_lane(one.lane)
-                    )
-                    for one in messages
-                ]
+                rows = [_as_row(message) for message in messages]
                 storage.needed_for(OPTION).spill(self._spills_for, rows, self._using)
             else:
                 if firsts:
@@ -56,3 +51,8 @@ class SpillingBatch(Batch):
         self.committed = True
         for action in self.afterwards:
             action()
+
+
+def _as_row(message: Outgoing) -> Outgoing:
+    """Each row needs an id of its own, and one publish has one for all its queues."""
+    return replace(message, id=sending.new_publish_id(), lane=flow_headers.whole_lane(message.lane))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from celery._state import get_current_worker_task
 from celery.utils.imports import symbol_by_name
@@ -42,4 +42,4 @@ def _function(hook: object) -> Callable[..., Any]:
         values.refuse(f"The setting {HOOK}", hook, f"{wanted} ({error})")
     if not callable(function):
         values.refuse(f"The setting {HOOK}", hook, wanted)
-    return function
+    return cast(Callable[..., Any], function)

@@ -54,9 +54,12 @@ class Throttle:
 def starts_a_second(what: str, rate: object) -> float:
     """Reads Celery's rates, and also `"100 / minute"`, `"1,000/day"` and `"5/10s"`."""
     amount, slash, period = str(rate).partition("/")
-    seconds = (units.seconds_in(period) or units.seconds_in(f"1{period}")) if slash else 1
+    period = period.strip() if slash else "s"
+    seconds = units.seconds_in(period if period[:1].isdigit() else f"1{period}")
+    starts = 0.0
     with suppress(ValueError):
         count = values.count(what, amount) if "," in amount else float(amount)
-        if seconds and LEAST_RATE <= count / seconds <= MOST_RATE:
-            return count / seconds
-    values.refuse(what, rate, "a rate above zero, such as '10/s', '100/m' or '5/h'")
+        starts = count / seconds if seconds else 0
+    if not LEAST_RATE <= starts <= MOST_RATE:
+        values.refuse(what, rate, "a rate above zero, such as '10/s', '100/m' or '5/h'")
+    return starts
