@@ -3,17 +3,23 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import pytest
 import yaml
+from celery import Celery
+from click.testing import CliRunner
 
+from celery_watermarks.cli import watermarks
 from devtools import REPOSITORY
-from devtools.processes import end, spawn
 from devtools.servers import HOST, RedisServer, free_port
+from tests.support.forking import run_python
+from tests.support.project import Process
 from tests.support.waiting import PATIENCE, wait_for
 
 
@@ -25,6 +31,8 @@ class Reader:
         self.page = page.replace("localhost:6379", f"{HOST}:{server.port}")
         self.directory = directory
         self.started = []
+        url = f"watermarks://{HOST}:{server.port}/0"
+        self._onlooker = SimpleNamespace(app=Celery(broker=url, set_as_current=False))
         self._environment = {
             **os.environ,
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -44,16 +52,20 @@ class Reader:
         return next(line for line in lines if words in line)
 
     def shell(self, command, *, code=0, answer=""):
-        ran = subprocess.run(
-            command,
-            shell=True,
-            cwd=self.directory,
-            env=self._environment,
-            input=answer,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-        )
+        # A fork starts several times as fast, but has no input and no shell.
+        if command.startswith("celery ") and not answer and ">" not in command:
+            ran = run_python(["-m", *shlex.split(command)], self._environment, self.directory)
+        else:
+            ran = subprocess.run(
+                command,
+                shell=True,
+                cwd=self.directory,
+                env=self._environment,
+                input=answer,
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE,
+            )
         assert ran.returncode == code, ran.stdout + ran.stderr
         return ran.stdout
 
@@ -61,19 +73,11 @@ class Reader:
         return self.shell(self.command(words), **options)
 
     def start(self, words, more=""):
-        """Returns the process, with a `log()`."""
-        log = self.directory / f"{len(self.started)}.log"
-        with log.open("wb") as output:
-            process = spawn(
-                ["/bin/sh", "-c", f"exec {self.command(words)} {more}"],
-                cwd=self.directory,
-                env=self._environment,
-                stdout=output,
-                stderr=output,
-            )
-        process.log = log.read_text
-        self.started.append(process)
-        return process
+        program, *rest = shlex.split(f"{self.command(words)} {more}", comments=True)
+        arguments = {"celery": ["-m", "celery"], "python": []}[program] + rest
+        name, directory = f"process{len(self.started)}", self.directory
+        self.started.append(Process(name, arguments, self._environment, directory, cwd=directory))
+        return self.started[-1]
 
     def edit(self, old, new):
         shop = self.directory / "shop.py"
@@ -81,7 +85,9 @@ class Reader:
         shop.write_text(shop.read_text().replace(old, new))
 
     def queue(self, name):
-        queues = json.loads(self.shell("celery -A shop watermarks status --json"))["queues"]
+        """Asked in this process, since tests poll it."""
+        status = CliRunner().invoke(watermarks, ["status", "--json"], obj=self._onlooker)
+        queues = json.loads(status.stdout)["queues"]
         return next((queue for queue in queues if queue["name"] == name), {"depth": 0, "dead": 0})
 
 
@@ -96,7 +102,7 @@ def follow(server, tmp_path):
     yield open_page
     for reader in readers:
         for process in reader.started:
-            end(process)
+            process.kill()
 
 
 def wait_for_log(process, text, times=1):
@@ -117,7 +123,7 @@ def test_a_bulk_import(follow):
     assert "imports: paused" in reader.run("status")
     assert reader.queue("imports")["depth"] <= 200
 
-    end(script)
+    script.kill()
     reader.run("resume imports")
     assert reader.run("run_import.py") == "Sent 2000 rows.\n"
     wait_for(lambda: len(set(re.findall(r"imported \S+com", importer.log()))) == 2000)
@@ -144,7 +150,7 @@ def test_a_nightly_job_whose_worker_dies(follow):
     reader.run("call invoice_everyone")
     wait_for(lambda: reader.queue("invoices")["depth"] >= 150)
 
-    end(first)
+    first.kill()
     reader.start("-Q nightly")
     invoices = reader.start("-Q invoices")
     wait_for_log(invoices, "invoice of", 500)
@@ -162,8 +168,9 @@ def test_a_nightly_job_that_found_no_room_is_replayed(follow):
     reader.edit("install(app)\n", "install(app)\nfeed = partial(feed, timeout=1)\n")
     hasty = reader.start("-Q nightly")
     reader.run("call invoice_everyone")
-    wait_for(lambda: "QueueSaturated" in reader.run("dead list"))
-    end(hasty)
+    wait_for(lambda: reader.queue("nightly")["dead"])
+    assert "QueueSaturated" in reader.run("dead list")
+    hasty.kill()
     reader.edit("feed = partial(feed, timeout=1)\n", "")
 
     reader.start("-Q nightly")
@@ -178,7 +185,8 @@ def test_a_bad_deploy(follow):
     reader = follow("bad-deploy.md")
     reader.run("python shop.py")
     bad = reader.start("shop worker")
-    wait_for(lambda: reader.run("dead list").count("failed  KeyError: 'e-mail'") == 3)
+    wait_for(lambda: reader.queue("celery")["dead"] == 3)
+    assert reader.run("dead list").count("failed  KeyError: 'e-mail'") == 3
 
     reader.run("pause")
     reader.run("--hard 50000")
@@ -188,8 +196,7 @@ def test_a_bad_deploy(follow):
     queue = reader.queue("celery")
     assert (queue["ready"], queue["dead"], queue["hard"]) == (3, 3, 50_000)
 
-    bad.terminate()
-    bad.wait(PATIENCE)
+    bad.stop()
     reader.edit("e-mail", "email")
     good = reader.start("shop worker")
     reader.run("resume")

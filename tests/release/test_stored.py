@@ -4,16 +4,14 @@ import json
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
 
-from devtools import REPOSITORY
-from devtools.processes import end, spawn
 from devtools.servers import HOST
 from tests.release.storing import STORED, TRACEBACK
+from tests.support.forking import run_python
+from tests.support.project import Process
 from tests.support.waiting import wait_for
 
 CELERY = ["-m", "celery", "-A", "tests.release.site"]
@@ -53,10 +51,12 @@ def test_it_opens_and_drains(release, server, tmp_path):
         opened.executescript((release / "database.sql").read_text())
     notes.touch()
     where = {"STORED_URL": f"watermarks://{HOST}:{server.port}/0", "STORED_DATABASE": str(database)}
-    setting = {"cwd": REPOSITORY, "env": {**os.environ, **where, "C_FORCE_ROOT": "1"}}
+    environment = {**os.environ, **where}
 
     def python(*arguments):
-        return json.loads(subprocess.check_output([sys.executable, *arguments], **setting))
+        ran = run_python(arguments, environment)
+        assert ran.returncode == 0, ran.stderr
+        return json.loads(ran.stdout)
 
     def watermarks(*arguments):
         return python(*CELERY, "watermarks", *arguments, "--json")
@@ -82,13 +82,13 @@ def test_it_opens_and_drains(release, server, tmp_path):
     assert watermarks("dead", "replay", "--all", "--yes")["replayed"] == 2
     watermarks("resume", "paused")
     watermarks("set", "full", "--hard", "5")
-    command = [sys.executable, *CELERY, "worker", "-Psolo", "-Qcelery,paused,full,bound"]
-    worker = spawn([*command, "--without-mingle"], **setting)
+    command = [*CELERY, "worker", "-Psolo", "-Qcelery,paused,full,bound", "--without-mingle"]
+    worker = Process("worker", command, environment, tmp_path)
     try:
         wait_for(lambda: set(notes.read_text().splitlines()) >= expected, describe=notes.read_text)
         wait_for(lambda: queues()["celery"]["depth"] == 1)
     finally:
-        end(worker)
+        worker.kill()
 
     assert sorted(notes.read_text().splitlines()) == sorted(expected)
     assert [task["args"] for task in watermarks("scheduled")] == ["['far off']"]

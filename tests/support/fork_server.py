@@ -69,6 +69,8 @@ def main():
         connection.sendall(b"%d\n" % os.getpid())
     os.environ.clear()
     os.environ.update(request["environment"])
+    os.chdir(request["cwd"])
+    sys.path[0] = request["cwd"]
     sys.argv[:] = request["arguments"]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 

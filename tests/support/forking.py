@@ -9,9 +9,12 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from devtools import REPOSITORY
 from devtools.processes import end, spawn
+from tests.support.waiting import PATIENCE
 
 # What a server imports for `python -m MODULE`. No more of Celery than that command does, since
 # what Celery imports after an app is made may see our patches.
@@ -20,25 +23,38 @@ _IMPORTS = {
         "celery.bin.celery",
         "billiard.pool",
         "kombu.transport.redis",
-        "celery_watermarks.store",
+        "celery_watermarks.transport.transport",
+        "celery_watermarks.outbox",
         "tests.support.ledger",
     ),
     "django": ("redis", "tests.support.ledger"),
 }
 _DJANGO_IMPORTS = ("django.core.management", "django.db.models", "django.urls", "psycopg")
 # None of those imports reads these variables. A change in any other takes another server.
-_READ_LATER = ("TEST_", "PYTEST_", "SHOP_", "DJANGO_SETTINGS_MODULE")
+_READ_LATER = ("TEST_", "PYTEST_", "SHOP_", "STORED_", "DJANGO_SETTINGS_MODULE")
 
 
-def start_python(arguments, environment, stdout, stderr):
+def start_python(arguments, environment, stdout, stderr, cwd=REPOSITORY):
     """Returns a `Popen`, or something like one, that appends to the files at these two paths."""
     arguments = list(map(os.fspath, arguments))
     environment = {**environment, "C_FORCE_ROOT": "1", "PYTHONUNBUFFERED": "1"}
     with stdout.open("ab") as out, stderr.open("ab") as err:
         if _can_fork(arguments):
-            return _Fork(arguments[1:], environment, [str(stdout), str(stderr)])
+            return _Fork(arguments[1:], environment, [str(stdout), str(stderr)], str(cwd))
         command = [sys.executable, *arguments]
-        return spawn(command, cwd=REPOSITORY, env=environment, stdout=out, stderr=err)
+        return spawn(command, cwd=cwd, env=environment, stdout=out, stderr=err)
+
+
+def run_python(arguments, environment, cwd=REPOSITORY):
+    """Runs it to its end, and returns a `CompletedProcess` with its output as text."""
+    with TemporaryDirectory() as directory:
+        output = [Path(directory, kind) for kind in ("out", "err")]
+        process = start_python(arguments, environment, *output, cwd)
+        try:
+            code = process.wait(PATIENCE)
+        finally:
+            kill_group(process)
+        return subprocess.CompletedProcess(arguments, code, *(file.read_text() for file in output))
 
 
 def kill_group(process):
@@ -77,13 +93,13 @@ def _server(imports, variables):
 class _Fork:
     """As much of `Popen` as tests use. The server sends a line with the pid, then the exit code."""
 
-    def __init__(self, arguments, environment, output):
+    def __init__(self, arguments, environment, output, cwd):
         self.args = arguments
         self.returncode = None
         self._connection, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(_server_for(arguments[0], environment), [b"."], [theirs.fileno()])
-        request = {"arguments": arguments, "environment": environment, "output": output}
+        request = {"arguments": arguments, "environment": environment, "output": output, "cwd": cwd}
         self._connection.sendall(json.dumps(request).encode() + b"\n")
         self._lines = self._connection.makefile("rb", buffering=0)
         self.pid = int(self._lines.readline())

@@ -14,7 +14,7 @@ from celery_watermarks import QueueSaturated, queue_status
 from celery_watermarks.cli import watermarks
 from devtools import REPOSITORY
 from tests.support import app as app_module
-from tests.support.forking import kill_group, start_python
+from tests.support.forking import kill_group, run_python, start_python
 from tests.support.waiting import PATIENCE, wait_for
 
 POOLS = ("prefork", "solo", "threads", "gevent")
@@ -25,11 +25,11 @@ _numbers = itertools.count(1)
 class Process:
     """Python, run with these arguments. Its log is a file in `directory`."""
 
-    def __init__(self, name, arguments, environment, directory):
+    def __init__(self, name, arguments, environment, directory, cwd=REPOSITORY):
         self.name = name
         self._log = directory / f"{name}.log"
         self._log.write_bytes(b"")
-        self.popen = start_python(arguments, environment, self._log, self._log)
+        self.popen = start_python(arguments, environment, self._log, self._log, cwd)
         self.pid = self.popen.pid
 
     def log(self):
@@ -117,13 +117,7 @@ class Project:
             options = {"capture_output": True, "text": True, "timeout": PATIENCE, **options}
             command = [sys.executable, *command]
             return subprocess.run(command, cwd=REPOSITORY, env=self.environment, **options)
-        output = [self._directory / f"command{next(_numbers)}.{kind}" for kind in ("out", "err")]
-        process = start_python(command, self.environment, *output)
-        try:
-            code = process.wait(PATIENCE)
-        finally:
-            kill_group(process)
-        return subprocess.CompletedProcess(command, code, *(file.read_text() for file in output))
+        return run_python(command, self.environment)
 
     def watermarks(self, *arguments, **options):
         """Run `celery watermarks ...` in this process, which is quicker."""

@@ -12,8 +12,8 @@ from tests.support.project import Project
 
 # Code that uses one of these names starts a Python, or waits for an election or a timeout.
 _SLOW_NAMES = frozenset(
-    """Cluster Process Proxy SentinelGroup celery executable freeze multiprocessing popen spawn
-    start_celery subprocess supervise wait_for_log worker""".split()
+    """Cluster Process Proxy SentinelGroup celery executable freeze multiprocessing popen
+    run_python spawn start_celery subprocess supervise wait_for_log worker""".split()
 )
 
 

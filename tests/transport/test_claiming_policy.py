@@ -57,13 +57,12 @@ def test_it_does_not_before_it_has_timed_anything(application):
 @pytest.mark.parametrize("pool", ["solo", "prefork", "threads"])
 def test_a_worker_with_a_backlog_claims_ahead(patient, make_project, ledger, pool):
     project = make_project(tasks=[set_clock.__name__])
-    for _ in range(200):
-        project.noop.delay()
     worker = project.worker(pool=pool)
 
     def keep_a_backlog():
-        for _ in range(200 - project.status().depth):
-            project.noop.delay()
+        # Slow enough that the worker cannot empty its queue between two looks.
+        for _ in range(50 - project.status().depth):
+            project.work.delay("slow", 0.02)
         return ledger.count("claimed ahead")
 
     wait_for(keep_a_backlog, describe=worker.log)

@@ -7,33 +7,46 @@ import pytest
 from kombu import Queue
 
 from celery_watermarks import MessageTooLarge, QueueSaturated, signals
+from tests.support.tiers import long
 from tests.support.waiting import PATIENCE, wait_for
 
-RACER = """
+RACERS = """
+import multiprocessing
 from tests.support.app import app, Ledger, _description
-ledger = Ledger(_description["ledger_port"])
-ledger.write("ready")
-ledger.wait_at_gate()
-for _ in range(200):
-    try:
-        app.send_task("noop", ignore_result=True)
-        ledger.write("accepted")
-    except Exception as error:
-        ledger.write("refused", type(error).__name__)
+
+def race():
+    ledger = Ledger(_description["ledger_port"])
+    ledger.write("ready")
+    ledger.wait_at_gate()
+    for _ in range(200):
+        try:
+            app.send_task("noop", ignore_result=True)
+            ledger.write("accepted")
+        except Exception as error:
+            ledger.write("refused", type(error).__name__)
+
+# Imported once for all eight, which have no connection yet.
+import celery_watermarks.app.transport
+racers = [multiprocessing.get_context("fork").Process(target=race) for _ in range(8)]
+for racer in racers:
+    racer.start()
+for racer in racers:
+    racer.join()
+assert [racer.exitcode for racer in racers] == [0] * 8
 """
 
 
 def test_eight_racing_processes_get_exactly_the_mark_and_one_warning(make_project, ledger):
     project = make_project({"*": {"soft": 100, "hard": 500}}, install=False)
-    racers = [project.start("-c", RACER) for _ in range(8)]
+    racers = project.start("-c", RACERS)
     wait_for(lambda: ledger.count("ready") == 8)
 
     ledger.open_gate()
 
-    assert [racer.popen.wait(PATIENCE) for racer in racers] == [0] * 8
+    assert racers.popen.wait(PATIENCE) == 0
     assert ledger.count("accepted") == project.status().depth == 500
     assert ledger.names("refused") == ["QueueSaturated"] * 1100
-    assert sum(racer.log().count("soft mark") for racer in racers) == 1
+    assert racers.log().count("soft mark") == 1
 
 
 def publish_with_kombu(project):
@@ -67,9 +80,10 @@ def test_a_refusal_reaches_the_caller_unretried(make_project, send):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("install", [True, False])
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("times", [1_000, pytest.param(10_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("times", "install"), [(1_000, False), long((10_000, True)), long((10_000, False))]
+)
 def test_refusals_leave_nothing_behind(make_project, broker_url, client, install, times):
     project = make_project({"*": {"hard": 1}}, result_backend=broker_url, install=install)
     project.fill()

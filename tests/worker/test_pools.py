@@ -91,7 +91,7 @@ def test_no_worker_idles_while_another_hoards_a_burst(make_project, ledger, pool
 
 @pytest.mark.parametrize("short", [2000, long(2001), long(2002)])
 def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, ledger, short):
-    project = make_project()
+    project = make_project(task_ignore_result=True)
     group([project.noop.s()] * short + [project.hold.s(number) for number in range(8)]).delay()
 
     project.worker()
@@ -104,7 +104,7 @@ def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, le
 
 @pytest.mark.parametrize(("pool", "limit"), [("prefork", 8), ("solo", 4), long(("threads", 8))])
 def test_short_tasks_stay_within_the_prefetch_limit(patient, make_project, pool, limit):
-    project = make_project()
+    project = make_project(task_ignore_result=True)
     group([project.noop.s()] * 3000).delay()
     project.worker(pool=pool, wait=False)
     leased = []
