@@ -20,6 +20,7 @@ from devtools import REPOSITORY
 from devtools.servers import HOST, RedisServer, free_port
 from tests.support.forking import run_python
 from tests.support.project import Process
+from tests.support.tiers import long
 from tests.support.waiting import PATIENCE, wait_for
 
 
@@ -109,10 +110,11 @@ def wait_for_log(process, text, times=1):
     wait_for(lambda: process.log().count(text) >= times, describe=process.log)
 
 
-def test_a_bulk_import(follow):
+@pytest.mark.parametrize("rows", [500, long(2000)])
+def test_a_bulk_import(follow, rows):
     reader = follow("bulk-import.md")
     urgent, importer = reader.start("-Q celery"), reader.start("-Q imports")
-    reader.run("seq ")
+    reader.shell(reader.command("seq ").replace(" 2000 ", f" {rows} "))
     wait_for(lambda: reader.queue("imports").get("consumers"), describe=importer.log)
     reader.run("pause imports")
     script = reader.start("run_import.py")
@@ -125,11 +127,12 @@ def test_a_bulk_import(follow):
 
     script.kill()
     reader.run("resume imports")
-    assert reader.run("run_import.py") == "Sent 2000 rows.\n"
-    wait_for(lambda: len(set(re.findall(r"imported \S+com", importer.log()))) == 2000)
-    assert reader.queue("imports")["counters"]["accepted"] <= 2050
+    assert reader.run("run_import.py") == f"Sent {rows} rows.\n"
+    wait_for(lambda: len(set(re.findall(r"imported \S+com", importer.log()))) == rows)
+    assert reader.queue("imports")["counters"]["accepted"] <= rows + 50
 
 
+@pytest.mark.long
 def test_a_bulk_import_on_one_worker(follow):
     reader = follow("bulk-import.md")
     reader.edit("install(app)\n", "install(app)\n" + reader.blocks("py")[-1])
@@ -162,6 +165,7 @@ def test_a_nightly_job_whose_worker_dies(follow):
     assert "invoice" not in reader.run("dead list")
 
 
+@pytest.mark.long
 def test_a_nightly_job_that_found_no_room_is_replayed(follow):
     reader = follow("nightly-job.md")
     reader.edit("feed, install\n", "feed, install\nfrom functools import partial\n")

@@ -8,9 +8,12 @@ import pytest
 from devtools import REPOSITORY
 from devtools.processes import end, spawn
 from devtools.servers import HOST
+from tests.support.tiers import long
 from tests.support.waiting import PATIENCE, wait_for
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+# Other tests follow these pages step by step, which runs their samples too.
+FOLLOWED = {"bad-deploy", "bulk-import", "nightly-job", "production", "quickstart"}
 
 
 def samples(page):
@@ -30,7 +33,9 @@ def python(*arguments, cwd):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if samples(page)], ids=lambda page: page.name
+    "page",
+    [long(page) if page.stem in FOLLOWED else page for page in PAGES if samples(page)],
+    ids=lambda page: page.name,
 )
 def test_the_samples_run(page, server, tmp_path):
     write_program(page, tmp_path / "sample.py", server)

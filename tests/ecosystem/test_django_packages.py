@@ -1,6 +1,9 @@
+import pytest
+
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.long
 def test_django_celery_beat_merges_runs_while_its_queue_is_full(make_site, script, ledger):
     site = make_site({"celery": {"hard": 1}}, result_backend="django-db")
     script(

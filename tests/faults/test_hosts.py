@@ -32,7 +32,7 @@ serve("after")
 """
 
 
-@pytest.fixture(params=["single", "sentinel", "cluster"])
+@pytest.fixture(params=["single", long("sentinel"), "cluster"])
 def any_url(request, broker_url):
     if request.param == "single":
         yield broker_url

@@ -100,7 +100,7 @@ def test_a_pool_whose_children_come_and_go_runs_each_task_once(
     assert worker.stop() == 0
 
 
-@pytest.mark.parametrize("pool", usually("prefork", "solo", of=POOLS))
+@pytest.mark.parametrize("pool", usually("prefork", of=POOLS))
 def test_adding_and_cancelling_a_consumer_under_load(make_project, ledger, pool):
     project = make_project(options={"lease_seconds": 600})
     project.worker("--queues=other", pool=pool)

@@ -19,7 +19,7 @@ def start_dispatcher(project):
     return project.start_celery("watermarks", "ingress")
 
 
-@pytest.mark.parametrize("pool", usually("prefork", "gevent", of=POOLS))
+@pytest.mark.parametrize("pool", usually("prefork", of=POOLS))
 def test_a_worker_dispatches_and_is_bound_by_the_hard_mark(make_service, make_client, ledger, pool):
     project = make_service({"*": {"hard": 3}})
     for number in range(10):

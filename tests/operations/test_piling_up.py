@@ -92,7 +92,7 @@ def test_expendable_letters_go_before_anything_is_refused(make_project, client):
     assert 4_900_000 < project.status().dead_bytes <= 5_000_000
 
 
-@pytest.mark.parametrize("text", ["order {}", "a long text " * 1_000], ids=["varied", "long"])
+@pytest.mark.parametrize("text", [long("order {}"), "a long text " * 1_000], ids=["varied", "long"])
 def test_a_repeated_traceback_is_stored_once(make_project, client, text):
     project = make_project()
     for number in range(1_000, 1_200):

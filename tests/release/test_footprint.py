@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support.tiers import long
 from tests.support.waiting import PATIENCE
 
 OURS = "sorted(name for name in sys.modules if name.startswith('celery_watermarks'))"
@@ -91,10 +92,10 @@ print("imported")
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ("del celery.canvas._chord.run", "_chord.run"),
+        long(("del celery.canvas._chord.run", "_chord.run")),
         ("celery.Celery.send_task = lambda self, name: None", "Celery.send_task"),
         ("del celery.worker.request.Request._announce_revoked", "Request._announce_revoked"),
-        ("del celery.worker.consumer.Consumer.on_close", "Consumer.on_close"),
+        long(("del celery.worker.consumer.Consumer.on_close", "Consumer.on_close")),
         ("del celery.worker.control._revoke", "control._revoke"),
     ],
 )

@@ -31,7 +31,10 @@ _IMPORTS = {
 }
 _DJANGO_IMPORTS = ("django.core.management", "django.db.models", "django.urls", "psycopg")
 # None of those imports reads these variables. A change in any other takes another server.
-_READ_LATER = ("TEST_", "PYTEST_", "SHOP_", "STORED_", "DJANGO_SETTINGS_MODULE")
+_READ_LATER = (
+    *("TEST_", "PYTEST_", "SHOP_", "STORED_", "QUIT_", "CLOCK_SKEW", "AUTOSCALE_KEEPALIVE"),
+    *("DJANGO_SETTINGS_MODULE", "PATH"),
+)
 
 
 def start_python(arguments, environment, stdout, stderr, cwd=REPOSITORY):

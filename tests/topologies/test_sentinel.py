@@ -6,6 +6,7 @@ from celery_watermarks.errors import UnsupportedStore
 from devtools.servers import HOST, free_port
 from tests.support.groups import MASTER_NAME, SentinelGroup
 from tests.support.load import Load
+from tests.support.tiers import long
 from tests.support.waiting import PATIENCE, wait_for
 
 OPTIONS = {"master_name": MASTER_NAME, "lease_seconds": 3}
@@ -17,9 +18,7 @@ def steady_group():
         yield group
 
 
-@pytest.mark.parametrize(
-    "fail", ["kill", pytest.param("freeze", marks=pytest.mark.long), "planned"]
-)
+@pytest.mark.parametrize("fail", ["kill", long("freeze"), "planned"])
 def test_a_failover_under_load_loses_no_send_that_was_on_every_replica(make_project, fail):
     with SentinelGroup(replicas=2) as group:
         options = {**OPTIONS, "wait_for_replicas": 2, "wait_timeout": 1, "socket_timeout": 3}

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from tests.support.project import POOLS
-from tests.support.tiers import usually
+from tests.support.tiers import long, usually
 from tests.support.waiting import PATIENCE, wait_for
 
 LEASE = 2
@@ -53,12 +53,17 @@ def test_a_pool_that_misses_a_childs_death_looks_again_within_the_lease(make_pro
     wait_for(lambda: ledger.count("started") == 2)
 
 
-@pytest.mark.parametrize("pool", usually("prefork", "solo", "gevent", of=POOLS))
-def test_a_task_ten_leases_long_starts_once_through_a_warm_shutdown(make_project, ledger, pool):
+@pytest.mark.parametrize(
+    ("pool", "leases"),
+    [("prefork", 10), ("solo", 10), ("gevent", 4), long(("gevent", 10)), long(("threads", 10))],
+)
+def test_a_task_many_leases_long_starts_once_through_a_warm_shutdown(
+    make_project, ledger, pool, leases
+):
     project = make_project(options={"lease_seconds": 1})
     worker = project.worker(pool=pool)
     # A greenlet that never yields is the hard case for gevent.
-    project.work.delay("long", 10, busy=pool == "gevent")
+    project.work.delay("long", leases, busy=pool == "gevent")
     wait_for(lambda: ledger.count("started"))
     project.worker()
 

@@ -103,9 +103,10 @@ def test_a_solo_worker_gives_back_what_waits_behind_a_long_task(make_project, le
 
 
 @pytest.mark.parametrize(("pool", "limit"), [("prefork", 8), ("solo", 4), long(("threads", 8))])
-def test_short_tasks_stay_within_the_prefetch_limit(patient, make_project, pool, limit):
+@pytest.mark.parametrize("count", [1_000, long(3_000)])
+def test_short_tasks_stay_within_the_prefetch_limit(patient, make_project, pool, limit, count):
     project = make_project(task_ignore_result=True)
-    group([project.noop.s()] * 3000).delay()
+    group([project.noop.s()] * count).delay()
     project.worker(pool=pool, wait=False)
     leased = []
 

@@ -41,7 +41,7 @@ def waiting_in(queues):
 @pytest.mark.parametrize(
     ("fault", "has_catalog", "pace_all"),
     [
-        ("kill", False, False),
+        long(("kill", False, False)),
         long(("freeze", False, True)),
         ("freeze", True, False),
         long(("kill", True, True)),

@@ -6,9 +6,10 @@ from celery import chord, group
 from celery_watermarks import QueueSaturated
 from django_celery_watermarks.models import OutboxMessage
 from django_celery_watermarks.outbox import send_on_commit
-from tests.django_app.helpers import on_sqlite, pending, take, take_names
+from tests.django_app.helpers import on_sqlite, pending, take, take_names, usually_on_server
 
 
+@usually_on_server
 @pytest.mark.parametrize("scheme", ["watermarks", "redis"])
 def test_refusals_become_rows_that_go_in_order_as_room_appears(make_site, server, drain, scheme):
     url = f"{scheme}://127.0.0.1:{server.port}/0"
