@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from celery_watermarks.limits import Limits
 from celery_watermarks.records import Producer, QueueEvent
 from celery_watermarks.store.catalog import Catalog
-from celery_watermarks.store.cluster_leasing import ClusterLeasing
 from celery_watermarks.store.exchanges import Exchanges
 from celery_watermarks.store.keys import Keys
 from celery_watermarks.store.leasing import Leasing
 from celery_watermarks.store.letters import Letters
 from celery_watermarks.store.publishing import Publishing
 from celery_watermarks.store.queues import Queues
+from celery_watermarks.store.redis.cluster_leasing import ClusterLeasing
 from celery_watermarks.store.redis.confirming import Copies
 from celery_watermarks.store.redis.server import Endpoint, Server
 from celery_watermarks.store.redis.subscriber import Subscriber

@@ -11,8 +11,8 @@ from time import monotonic
 from typing import Any
 
 from celery_watermarks.records import FIRST_LANE, Claimed
-from celery_watermarks.store.cluster_leasing import insisting
 from celery_watermarks.store.leasing import Claim, ClaimRequest, Lease, StartedClaim, release
+from celery_watermarks.store.redis.cluster_leasing import insisting
 from celery_watermarks.store.redis.subscriber import Push
 from celery_watermarks.transport.consumer.event_loop import EventLoop
 from celery_watermarks.transport.consumer.lease_keeper import ACK_DELAY
