@@ -32,9 +32,10 @@ def _weights(name: str, given: object) -> dict[str, float] | None:
     if not isinstance(given, Mapping) or len(given) > _MOST_WEIGHTS:
         values.refuse(name, given, f"a dict such as {{'acme': 3}}, of {_MOST_WEIGHTS:,} at most")
     return {
-        values.key(f"A tenant in {name}", "" if tenant is None else tenant): values.number(
-            f"{name}[{tenant!r}]", weight, _LEAST_WEIGHT, _MOST_WEIGHT
-        )
+        # Scripts could not read the JSON of half a surrogate pair.
+        values.key(f"A tenant in {name}", "" if tenant is None else tenant)
+        .encode(errors="replace")
+        .decode(): values.number(f"{name}[{tenant!r}]", weight, _LEAST_WEIGHT, _MOST_WEIGHT)
         for tenant, weight in given.items()
     } or None
 

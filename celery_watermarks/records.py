@@ -187,6 +187,25 @@ class Inflow:
 
 
 @dataclass(frozen=True)
+class Portion:
+    """How much of a queue's depth one tenant or one task has."""
+
+    name: str
+    depth: int
+
+
+@dataclass(frozen=True)
+class ThrottleStatus:
+    queue: str
+    name: str
+    allowance: Allowance
+    """The numbers in force."""
+    declared: Allowance
+    """Those of the last worker to start."""
+    override_ends_at: float | None = None
+
+
+@dataclass(frozen=True)
 class QueueStatus:
     name: str
     state: State
@@ -205,7 +224,7 @@ class QueueStatus:
     overflow: str
     enforce: bool
     drain_rate: float
-    """Acknowledgements a second, smoothed."""
+    """Acknowledgements and burials a second, smoothed."""
     counters: dict[str, int]
     ceiling_bytes: int | None = None
     saturation: float | None = None
@@ -219,7 +238,7 @@ class QueueStatus:
     full_in: float | None = None
     """Seconds until a hard mark is met at these rates, or None if it never is."""
     empty_in: float | None = None
-    """Seconds until nothing is ready or leased, or None if the queue is not shrinking."""
+    """Seconds until nothing is ready, blocked or leased, or None if the queue is not shrinking."""
     consumers: int = 0
     producers: tuple[Inflow, ...] = ()
     """Busiest first."""
@@ -229,6 +248,18 @@ class QueueStatus:
     """The size of the dead letters in Redis."""
     dead_state: State = "ok"
     """Those letters against their marks. If they are `saturated`, so is the queue."""
+    blocked: int = 0
+    """Held by a throttle, an ordering key or a paused task. It is part of the depth."""
+    expected_wait: float | None = 0
+    """Seconds that the ready work will take, at the rate when busy. None if that is not known."""
+    episode_since: float | None = None
+    """When the present episode began, as a Unix time."""
+    soft_wait: float | None = None
+    hard_wait: float | None = None
+    tenant_hard: int | None = None
+    tenant_weights: dict[str, float] = field(default_factory=dict)
+    tenants: tuple[Portion, ...] = ()
+    """The deepest few, deepest first."""
 
 
 @dataclass(frozen=True)

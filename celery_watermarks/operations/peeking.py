@@ -15,7 +15,7 @@ from celery_watermarks.operations.queues import check_exists
 from celery_watermarks.records import CONTROL_LANE
 from celery_watermarks.store.peeking import Held, Stage, held_in, logged_in
 
-STAGES: tuple[Stage, ...] = ("ready", "leased", "scheduled")
+STAGES: tuple[Stage, ...] = ("ready", "blocked", "leased", "scheduled")
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,16 @@ class Glimpse:
     state: Stage
     at: datetime
     """When it was sent or fell due, when its lease lapses, or when it is due."""
-    priority: int | str | None
+    priority: float | str | None
     """A number or `control`, for a message that has its place in line."""
     task: str | None
     task_id: str
     args: str | None
     kwargs: str | None
     bytes: int
+    tenant: str | None = None
+    waits_for: str | None = None
+    """What holds a blocked message back."""
 
 
 def peek(app: Celery, queue: str, stages: Sequence[Stage] = STAGES) -> Iterator[Glimpse]:
@@ -51,10 +54,16 @@ def _glimpse(held: Held, stage: Stage, shown: Summary) -> Glimpse:
         id=held.id,
         state=stage,
         at=datetime.fromtimestamp(held.at, timezone.utc),
-        priority="control" if held.lane == CONTROL_LANE else held.lane and held.lane - 1,
+        priority=_priority_of(held.lane),
         task=shown.task,
         task_id=held.task_id,
         args=shown.args,
         kwargs=shown.kwargs,
         bytes=len(held.envelope),
     )
+
+
+def _priority_of(lane: float | None) -> float | str | None:
+    if lane is None or lane == CONTROL_LANE:
+        return None if lane is None else "control"
+    return round(lane - 1, 3) if lane % 1 else int(lane - 1)

@@ -20,6 +20,7 @@ from celery_watermarks.store.redis.server import Endpoint, Server
 from celery_watermarks.store.redis.subscriber import Subscriber
 from celery_watermarks.store.session import Session
 from celery_watermarks.store.shards import Shards
+from celery_watermarks.store.throttles import Throttles
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Store:
             session, self.catalog, settings.lease_seconds, settings.delivery_limit
         )
         self.queues = Queues(session, self.catalog)
+        self.throttles = Throttles(session)
         self.letters = Letters(session)
         self.exchanges = Exchanges(session)
         self.shards = Shards(settings.endpoint, self.keys, self.catalog)

@@ -20,6 +20,7 @@ from typing import Any
 
 from celery_watermarks.errors import UnsupportedStore
 from celery_watermarks.limits import Limits
+from celery_watermarks.store.flows import pause_gate
 from celery_watermarks.store.keys import FORMAT, escape, unescape
 from celery_watermarks.store.redis.server import Call, command, evaluate
 from celery_watermarks.store.registry import MOST_NAMED, REVIEW_MS, Registry
@@ -115,6 +116,15 @@ class Catalog:
         snapshot = self._sync(_Writer({}), "")[0]
         self._spread(snapshot)
         return snapshot
+
+    def pause_task(self, task: str, paused: bool) -> bool:
+        """Pause or resume it in every queue. Returns whether that changed anything."""
+        self._sync(_Writer({}), "")
+        catalog, field = [self._session.keys.catalog], f"paused:{escape(task)}"
+        call = evaluate(script("pause_task"), catalog, field=field, paused=paused)
+        changed = self._session.server.run(call)
+        self._spread(self._sync(_Writer({}), "")[0])
+        return bool(changed)
 
     def read(self) -> Snapshot:
         key = self._session.keys.catalog
@@ -228,6 +238,7 @@ class Catalog:
             epoch=snapshot.epoch,
             revision=snapshot.revision,
             limits=snapshot.stored_for(queue),
+            paused_tasks="".join(map(pause_gate, sorted(snapshot.paused_tasks))),
             series=series,
             life=life,
         )

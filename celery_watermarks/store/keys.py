@@ -1,8 +1,8 @@
 """Every key and channel of the store. All start with `<global_keyprefix>watermarks:`.
 
 `{catalog}`           hash: `format`, `epoch`, `revision`, `spread`, `pattern:<glob>`,
-                      `declared:<queue>` and `override:<glob>`. Every format keeps this key and its
-                      `format` field.
+                      `declared:<queue>`, `override:<glob>` and `paused:<task>`. Every format keeps
+                      this key and its `format` field.
 `v1:{catalog}:changes` list: the last changes that starting processes made to stored limits
 `v1:{catalog}:queues` set: the names of the durable queues
 `v1:{catalog}:reviews` sorted set: queue -> when to ask whether it can be retired
@@ -23,8 +23,8 @@ A queue's keys are `v1:{q:<name>}:<part>`, so they share a hash tag:
 `meta`        hash: its limits, bytes, episode, counters, rates (see lua/include/ingress.lua) and
               `adopted:<source>` for a migration. Also the channel that wakes consumers.
 `messages`    hash: id -> message, for every message that is not yet acknowledged
-`ready`       sorted set: id -> place, for those that `drop-head` may drop
-`exempt`      sorted set: id -> place, for the other ready ones (see lua/include/ready.lua)
+`ready`       sorted set: id -> place, for the plain messages that `drop-head` may drop
+`exempt`      sorted set: id -> place, for the other plain ones (see lua/include/plain_ready.lua)
 `leased`      sorted set: id -> when its lease lapses (see lua/include/lease.lua)
 `scheduled`   sorted set: id -> when it is due
 `deliveries`  hash: id -> place, starts and token (see lua/include/delivery.lua)
@@ -42,6 +42,15 @@ A queue's keys are `v1:{q:<name>}:<part>`, so they share a hash tag:
 `replaying`   hash: dead letter -> the queue that a replay has begun to send it to
 `remains`     hash: what was `meta`, from the queue's deletion until its counters are in `tallies`
 `key_tasks`, `key_expiry`  on Cluster, the queue's own idempotency keys
+
+Messages under flow control are in `messages` too, and otherwise in these (see lua/include/flow/):
+
+`flow`            hash: a record for each such message, tenant, gate and key (records.lua)
+`lines`           sorted set: the ready and the blocked ones, and tenants' turns (lines.lua)
+`flow_leased`, `flow_scheduled`  sorted sets: as `leased` and `scheduled`
+`tenants`         sorted set: tenant -> how many messages it has
+`throttles`       hash: each throttle's numbers and override (gates.lua)
+`openings`        sorted set: gate -> when to look at it (gates.lua)
 
 A mailbox is the queue `mailbox:<name>`. Beside `meta` and the keys of dead letters it has:
 
@@ -74,6 +83,13 @@ QUEUE_PARTS = (
     "scheduled",
     "deliveries",
     "by_task",
+    "flow",
+    "lines",
+    "flow_leased",
+    "flow_scheduled",
+    "tenants",
+    "throttles",
+    "openings",
     "expiring",
     "parked",
     "periodic",

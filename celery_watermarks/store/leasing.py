@@ -11,18 +11,20 @@ from time import monotonic
 from typing import Any, Literal, NamedTuple
 
 from celery_watermarks.errors import StoreUnavailable
-from celery_watermarks.records import LAST_LANE, Claimed, Death
-from celery_watermarks.store import revocations
+from celery_watermarks.records import LAST_LANE, STEPS_PER_LANE, Claimed, Death, Outgoing
+from celery_watermarks.store import flows, revocations
 from celery_watermarks.store.catalog import Catalog
 from celery_watermarks.store.letters import death_arguments
 from celery_watermarks.store.redis.node import Pending
 from celery_watermarks.store.redis.server import Call, evaluate
 from celery_watermarks.store.scripts import script
-from celery_watermarks.store.session import Session, split_message
+from celery_watermarks.store.session import Session, join_message, split_message
 
 # Lua's `unpack` fails near 8,000 values, and a script must not hold Redis up.
 MOST_PER_SCRIPT = 500
 _MOST_BURIED = 50
+EVEN_BLOCKED = -1
+"""As a claim's `idle`: it takes blocked messages too, in order to move them to another broker."""
 
 Progress = Literal["unseen", "seen", "started"]
 Stage = Literal["waiting", "started", "early"]
@@ -41,7 +43,7 @@ class Settlement(NamedTuple):
     """The end of a lease: the script that records it, and what else it takes, by name."""
 
     lease: Lease
-    script: Literal["acknowledge", "release", "park", "bury"]
+    script: Literal["acknowledge", "release", "park", "bury", "add_keys"]
     arguments: tuple[tuple[str, Any], ...] = ()
 
 
@@ -58,6 +60,13 @@ def parking(lease: Lease, task_name: str, grace_seconds: float) -> Settlement:
     return Settlement(lease, "park", (("digest", digest_of(task_name)), ("grace_ms", grace_ms)))
 
 
+def keying(lease: Lease, keyed: Outgoing) -> Settlement:
+    """Gives a message back as `keyed`: with new headers, and the flow that they describe."""
+    stored = join_message(keyed.task_id, keyed.envelope)
+    tenant, keys = flows.tenant_of(keyed), flows.keys_of(keyed.flow, keyed.task, keyed.lane)
+    return Settlement(lease, "add_keys", (("stored", stored), ("tenant", tenant), ("keys", keys)))
+
+
 def burial(lease: Lease, death: Death, *, untold: bool = False) -> Settlement:
     return Settlement(lease, "bury", (*death_arguments(death).items(), ("untold", untold)))
 
@@ -71,9 +80,11 @@ class ClaimRequest(NamedTuple):
     queue: str
     amount: int
     transient_seconds: float = 0
-    last_lane: int = LAST_LANE
+    last_lane: float = LAST_LANE
     parked: bytes = b""
     """The digests of the parked tasks that the consumer knows, end to end."""
+    idle: int = MOST_PER_SCRIPT
+    """How many of the messages would start at once. Only those may be throttled ones."""
 
 
 @dataclass
@@ -82,7 +93,7 @@ class Claim:
 
     queue: str
     token: str
-    following: int | None
+    following: float | None
     """The lane of the next message that is ready."""
     due_in: float | None = None
     """Seconds until the queue should be asked again, even if nothing wakes the consumer."""
@@ -92,6 +103,8 @@ class Claim:
     """One for each message."""
     parked: Sequence[bytes] = ()
     """The digests of the tasks that other workers did not know."""
+    needs_idle: bool = False
+    """The next message is throttled, and only a consumer that can start it at once may have it."""
 
 
 class StartedClaim(NamedTuple):
@@ -103,7 +116,7 @@ class StartedClaim(NamedTuple):
 
 def _flags(letters: bytes) -> list[bool]:
     """In the order of `Claimed`'s fields."""
-    return [letter in letters for letter in b"drscg"]
+    return [letter in letters for letter in b"drscgk"]
 
 
 def _new_token() -> str:
@@ -226,6 +239,7 @@ class Leasing:
             transient_ms=int(request.transient_seconds * 1000),
             amount=request.amount,
             last_lane=request.last_lane,
+            idle=request.idle,
             token=token,
             lease_ms=self._lease_ms,
             delivery_limit=self._delivery_limit,
@@ -244,7 +258,9 @@ class Leasing:
     def _settling(self, grouped: dict[tuple[str, str], list[Settlement]]) -> list[tuple[str, Call]]:
         calls = []
         for (queue, name), settlements in grouped.items():
-            for chunk in _chunks(settlements, _MOST_BURIED if name == "bury" else MOST_PER_SCRIPT):
+            for chunk in _chunks(
+                settlements, _MOST_BURIED if name in ("bury", "add_keys") else MOST_PER_SCRIPT
+            ):
                 calls.append(
                     (queue, self._session.call(name, queue, **self._arguments(name, chunk)))
                 )
@@ -259,7 +275,7 @@ class Leasing:
         return {"leases": leases}
 
     def _read_claim(self, queue: str, token: str, reply: list[Any]) -> Claim:
-        _, _, following, due_ms, untold, flat, parked = reply
+        _, _, rank, needs_idle, due_ms, untold, flat, parked = reply
         messages = [
             Claimed(id, *split_message(stored), *(_flags(flags) if flags else ()))
             for id, stored, flags in zip(flat[::3], flat[1::3], flat[2::3], strict=True)
@@ -267,8 +283,11 @@ class Leasing:
         if messages and self._session.server.endpoint.is_sharded:
             messages = self._with_revocations(messages)
         leases = [Lease(queue, id, token) for id in flat[::3]]
-        lane, due_in = None if following < 0 else following, None if due_ms < 0 else due_ms / 1000
-        return Claim(queue, token, lane, due_in, bool(untold), messages, leases, parked)
+        lane = None if rank < 0 else rank / STEPS_PER_LANE
+        due_in = None if due_ms < 0 else due_ms / 1000
+        return Claim(
+            queue, token, lane, due_in, bool(untold), messages, leases, parked, bool(needs_idle)
+        )
 
     def _with_revocations(self, messages: list[Claimed]) -> list[Claimed]:
         """While the master that holds them is away, the broadcast of a revoke must do."""

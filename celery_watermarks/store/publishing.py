@@ -15,10 +15,10 @@ from celery_watermarks.errors import (
     UnsupportedStore,
 )
 from celery_watermarks.records import Admission, Outgoing, Producer
-from celery_watermarks.store import refusals
+from celery_watermarks.store import flows, refusals
 from celery_watermarks.store.catalog import Catalog
 from celery_watermarks.store.memory import FRESH_SECONDS, memory_at
-from celery_watermarks.store.parts import by_queue, judged_with_first, split
+from celery_watermarks.store.parts import by_queue, judged_with_first, later_rows, split
 from celery_watermarks.store.redis import oversize
 from celery_watermarks.store.redis.confirming import Confirmation, Copies
 from celery_watermarks.store.redis.server import OutOfMemory, evaluate
@@ -145,7 +145,9 @@ class Publishing:
         """Tries `lua/publish_one.lua`. Returns false if the general script must deal with it."""
         queue, admission = message.queue, message.admission
         timed = message.due_ms or message.expires_ms or message.transient_seconds
-        unusual = timed or message.idempotency_key or message.beat_entry
+        unusual = (
+            timed or message.idempotency_key or message.beat_entry or flows.is_controlled(message)
+        )
         if len(message.envelope) > oversize.ALWAYS_FITS:
             return False
         if unusual or admission not in _USUAL or monotonic() < self._declined_until.get(queue, 0):
@@ -281,7 +283,8 @@ class Publishing:
         self, messages: Sequence[Outgoing], mode: _Mode, later: Sequence[Outgoing]
     ) -> dict[str, Any]:
         """Those of `lua/publish.lua`, but for the epoch."""
-        queues, later_by_queue, flags = by_queue(messages), by_queue(later), mode._asdict()
+        queues, flags = by_queue(messages), mode._asdict()
+        in_turn = [message for own in queues.values() for message in own]
         del flags["frees_memory"]
         return {
             **flags,
@@ -289,19 +292,19 @@ class Publishing:
             "node": self.producer[0],
             "tau_ms": self.producer[1],
             "beat_entry": messages[0].beat_entry,
-            "queues": [self._share(own, later_by_queue.get(q, ())) for q, own in queues.items()],
-            "messages": [_row(message) for own in queues.values() for message in own],
+            "queues": [self._share(own) for own in queues.values()],
+            "messages": [_row(message) for message in in_turn],
+            "flows": flows.rows(in_turn),
+            "later": later_rows(list(queues), later),
         }
 
-    def _share(self, messages: Sequence[Outgoing], later: Sequence[Outgoing]) -> dict[str, int]:
+    def _share(self, messages: Sequence[Outgoing]) -> dict[str, int]:
         """What one queue gets of a send."""
         is_judged = not all(message.admission.exempt for message in messages)
         return {
             "transient_ms": int(messages[0].transient_seconds * 1000),
             "maxmemory": memory_at(self._session, messages[0].queue).maxmemory if is_judged else 0,
             "messages": len(messages),
-            "later": len(later),
-            "later_bytes": sum(1 + len(m.task_id) + len(m.envelope) for m in later),
         }
 
 

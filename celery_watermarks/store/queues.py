@@ -13,14 +13,16 @@ from celery_watermarks.records import QueueStatus, Scheduled
 from celery_watermarks.store import revocations
 from celery_watermarks.store.catalog import Catalog
 from celery_watermarks.store.memory import memory_at
+from celery_watermarks.store.peeking import by_time
 from celery_watermarks.store.redis.server import command, evaluate
 from celery_watermarks.store.scripts import script
 from celery_watermarks.store.session import Session, split_message
 from celery_watermarks.store.statuses import Description
 from celery_watermarks.store.tallies import Tally
 
-_PURGED_AT_ONCE = 1000
+_PURGED_AT_ONCE = 500
 _DESCRIBED_AT_ONCE = 200
+_MOST_TENANTS_NAMED = 10
 
 
 class Survey(NamedTuple):
@@ -39,12 +41,14 @@ class Queues:
         return int(self._session.server.run(call))
 
     def waiting(self, queue: str) -> int | None:
-        """How many messages are ready or scheduled, or None if there is no such queue."""
-        meta, messages, leased = self._session.keys.of_queue(queue, ("meta", "messages", "leased"))
-        exists, held, out = self._session.server.run_all(
-            [command("EXISTS", meta), command("HLEN", messages), command("ZCARD", leased)]
+        """How many messages are not leased, or None if there is no such queue."""
+        parts = ("meta", "messages", "leased", "flow_leased")
+        meta, messages, *leased = self._session.keys.of_queue(queue, parts)
+        asks = [command("EXISTS", meta), command("HLEN", messages)]
+        exists, held, *out = self._session.server.run_all(
+            asks + [command("ZCARD", k) for k in leased]
         )
-        return max(int(held - out), 0) if exists else None
+        return max(int(held - sum(out)), 0) if exists else None
 
     def purge(self, queue: str) -> int:
         """It frees their idempotency keys, or a resend would be taken for a task that is gone."""
@@ -112,8 +116,7 @@ class Queues:
 
     def scheduled(self, queue: str) -> Iterator[Scheduled]:
         """Soonest first."""
-        index, messages = self._session.keys.of_queue(queue, ("scheduled", "messages"))
-        for id, due_ms, stored in self._session.walk(index, messages):
+        for id, due_ms, stored in by_time(self._session, queue, "scheduled"):
             yield Scheduled(id, queue, due_ms / 1000, *split_message(stored))
 
     def _maxmemory(self, queue: str) -> int:
@@ -122,7 +125,10 @@ class Queues:
     def _descriptions(self, queues: Sequence[str]) -> Iterator[Description]:
         for start in range(0, len(queues), _DESCRIBED_AT_ONCE):
             some = queues[start : start + _DESCRIBED_AT_ONCE]
-            calls = [self._session.call("describe", queue, flags="no-writes") for queue in some]
+            calls = [
+                self._session.call("describe", queue, "no-writes", most_tenants=_MOST_TENANTS_NAMED)
+                for queue in some
+            ]
             yield from map(Description, some, self._session.server.run_all(calls))
 
     def _with_overrides(self, if_new: Callable[[str], Limits]) -> Callable[[str], str]:

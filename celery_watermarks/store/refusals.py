@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,14 +19,21 @@ _HOLDERS_SECONDS = 5.0
 
 
 def at_limit(queue: str, outcome: Sequence[Any]) -> QueueSaturated:
-    """In `outcome`, `used` and `adding` are in the unit of the limit: messages or bytes."""
-    reason, depth, limit, can_fit, used, adding, drain_rate = outcome
-    if reason == b"dead":
-        return QueueSaturated(queue, depth, limit, "dead", LATEST_RETRY)
+    """Reads the details of `lua/include/refusal.lua`. `used` and `adding` are in the `unit`."""
+    reason, depth, limit, can_fit, unit, used, adding, drain_rate, tenant = outcome
     # Coming back for the last free place invites another refusal, so aim for a tenth free.
-    share = min((used + adding - 0.9 * limit) / max(used, 1), 1)
-    wait = _retry_after(share * depth, float(drain_rate))
-    return QueueSaturated(queue, depth, limit, reason.decode(), wait, bool(can_fit))
+    excess = used + adding - 0.9 * limit
+    if reason == b"dead":
+        wait = LATEST_RETRY
+    elif reason == b"wait":
+        # With no estimate there is only the age of the oldest, which says nothing of its end.
+        wait, limit = (excess if unit == b"ms" else limit) / 1000, limit / 1000
+        wait = round(min(max(wait, SOONEST_RETRY) * random.uniform(1, 1.5), LATEST_RETRY), 1)
+    else:
+        share = min(excess / max(used, 1), 1)
+        wait = _retry_after(share * (used if unit == b"messages" else depth), float(drain_rate))
+    named = tenant.decode(errors="replace") or None
+    return QueueSaturated(queue, depth, limit, reason.decode(), wait, bool(can_fit), "", named)
 
 
 def at_maxmemory(session: Session, catalog: Catalog, queue: str, counted: int) -> QueueSaturated:

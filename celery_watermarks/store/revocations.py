@@ -38,12 +38,12 @@ def any_are_fresh(session: Session) -> bool:
 
 
 def bring_forward(session: Session, queues: Sequence[str]) -> None:
-    """Looks for the fresh ones among every queue's scheduled messages."""
+    """Looks for the fresh ones among every queue's scheduled and blocked messages."""
     fresh, run = session.keys.revoked_fresh, session.server.run
     while task_ids := run(command("ZRANGE", fresh, 0, _IDS_AT_ONCE - 1)):
         for start in range(0, len(queues), _QUEUES_AT_ONCE):
             some = queues[start : start + _QUEUES_AT_ONCE]
-            asks = [command("EXISTS", session.keys.part(queue, "by_task")) for queue in some]
+            asks = [command("EXISTS", *session.keys.of_queue(q, ("by_task", "flow"))) for q in some]
             having = [q for q, has in zip(some, session.server.run_all(asks), strict=True) if has]
             session.run_all(
                 [(q, session.call("bring_forward", q, task_ids=task_ids)) for q in having]

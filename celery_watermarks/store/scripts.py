@@ -14,7 +14,8 @@ A queue's keys are `queue_keys(position).<part>`. A script is given only the par
 
 Redis defines a script's functions again on every call, and a dozen cost as much as a command.
 So functions that a script never uses are left out, and an `--include` inside a block costs nothing
-until that block runs.
+until that block runs. A function that a table exports, in a line `name = name,`, is used only if
+some call's result is asked for `.name`.
 """
 
 from __future__ import annotations
@@ -39,7 +40,8 @@ _INCLUDE = re.compile(r"^( *)--include (.+)$", re.MULTILINE)
 _DECLARATION = re.compile(r"^ *--(args|list|keys) ([\w:.? ]+)", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _FUNCTION = re.compile(r"( *)local function (\w+)\(")
-_USE = re.compile(r"(?<![\w.'])(?<!local function )\w+")
+_EXPORT = re.compile(r" *(\w+) = \1,$")
+_USE = re.compile(r"\)\.\w+|(?<![\w.'])(?<!local function )\w+")
 # Adding zero makes a number in half the time that `tonumber` takes.
 _READERS = {"": "{}", "number": "{} + 0", "number?": "tonumber({})", "flag": "{} == '1'"}
 
@@ -97,12 +99,16 @@ def _expand(path: str, in_scope: set[str]) -> str:
 def _without_unused_functions(body: str) -> str:
     """A function's `end` is the next one that is indented as its first line is."""
     lines, uses = body.splitlines(), Counter(_USE.findall(body))
+    unasked = {name for _, name in _FUNCTION.findall(body) if not uses[f").{name}"]}
     # A function comes before its callers, so going backwards finds what only unused ones call.
     for start in reversed(range(len(lines))):
         if (function := _FUNCTION.match(lines[start])) and not uses[function[2]]:
             stop = lines.index(f"{function[1]}end", start) + 1
             uses.subtract(_USE.findall("\n".join(lines[start:stop])))
             del lines[start:stop]
+        elif (export := _EXPORT.match(lines[start])) and export[1] in unasked:
+            uses[export[1]] -= 2
+            del lines[start]
     return "\n".join(line for line in lines if line)
 
 

@@ -22,11 +22,13 @@ class Snapshot:
     """Those that have not ended."""
     now: float
     """By Redis's clock."""
+    paused_tasks: dict[str, float]
+    """Since when each has been."""
 
     @classmethod
     def of(cls, fields: Mapping[bytes, bytes], now: float) -> Snapshot:
         entries: dict[bytes, dict[str, Limits]] = {b"pattern": {}, b"declared": {}}
-        overrides = {}
+        overrides, paused_tasks = {}, {}
         for field, value in fields.items():
             kind, _, name = field.partition(b":")
             stamp, _, limits = value.partition(b" ")
@@ -34,6 +36,8 @@ class Snapshot:
                 entries[kind][unescape(name)] = Limits.from_json(limits)
             elif kind == b"override" and (ends_at := int(stamp) / 1000) > now:
                 overrides[unescape(name)] = Override(unescape(name), json.loads(limits), ends_at)
+            elif kind == b"paused":
+                paused_tasks[unescape(name)] = int(stamp) / 1000
         return cls(
             epoch=fields.get(b"epoch", b""),
             revision=int(fields.get(b"revision", 0)),
@@ -42,6 +46,7 @@ class Snapshot:
             declared=entries[b"declared"],
             overrides=overrides,
             now=now,
+            paused_tasks=paused_tasks,
         )
 
     def configured(self, queue: str) -> Limits:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import Inflow, QueueStatus, State
+from celery_watermarks.records import Inflow, Portion, QueueStatus, State
 from celery_watermarks.store.session import pairs
 from celery_watermarks.store.snapshot import in_force
 from celery_watermarks.store.tallies import FLOW, Tally, counters_in, tallies_in
@@ -38,9 +39,10 @@ def _soonest(*races: tuple[float | None, float, float]) -> float | None:
 class Description:
     def __init__(self, queue: str, reply: Sequence[Any]) -> None:
         self._queue = queue
-        *self._numbers, now_ms, drain_rate, meta, remains = reply
-        self._now_ms: int = now_ms
-        self._drain_rate = round(float(drain_rate), 2)
+        figures, meta, remains, self._tenants = reply
+        self._figures = json.loads(figures)
+        self._now_ms: int = self._figures["now"]
+        self._drain_rate = round(self._figures["drain_rate"], 2)
         self._meta: Mapping[bytes, bytes] = pairs(meta)
         self._remains: Mapping[bytes, bytes] = pairs(remains)
 
@@ -48,10 +50,19 @@ class Description:
         self, stored_if_new: Callable[[str], str], maxmemory: Callable[[str], int]
     ) -> QueueStatus:
         """Without consumers and producers."""
-        meta, (depth, ready, leased, scheduled, dead, age_ms) = self._meta, self._numbers
+        meta, figures = self._meta, self._figures
+        names = ("depth", "ready", "blocked", "leased", "scheduled", "dead")
+        depth, ready, blocked, leased, scheduled, dead = (figures[name] for name in names)
+        # What a tenant holds beyond its share through an exemption fills the queue for it alone.
+        counted, counted_bytes = figures["counted"], figures["counted_bytes"]
         limits, override = in_force(meta.get(b"limits") or stored_if_new(self._queue), self._now_ms)
-        size, held = int(meta.get(b"bytes", 0)), ready + leased + scheduled
-        state = _state(limits, depth, held, size, meta.get(b"episode") == b"1")
+        size, held = int(meta.get(b"bytes", 0)), ready + blocked + leased + scheduled
+        in_episode = meta.get(b"episode") == b"1"
+        state = _state(limits, counted, held, counted_bytes, in_episode)
+        if figures.get("past_hard_wait"):
+            state = "saturated"
+        elif figures.get("past_soft_wait") and state == "ok":
+            state = "soft"
         dead_bytes = int(meta.get(b"dead_bytes", 0))
         dead_state = limits.dead_state(dead, dead_bytes, maxmemory(self._queue)) if dead else "ok"
         if dead_state == "saturated":
@@ -63,8 +74,10 @@ class Description:
         byte_growth = inflow.byte_rate - outflow * size / held if held else 0
         full_in = _soonest((limits.hard, depth, growth), (limits.hard_bytes, size, byte_growth))
         # Sends are smoothed for longer than acks, so a drained burst would still look like growth.
-        if not ready + scheduled:
+        if not ready + blocked + scheduled:
             full_in = None
+        unfinished = ready + blocked + leased
+        wait_ms, since_ms = figures.get("expected_wait"), meta.get(b"episode_since")
         return QueueStatus(
             name=self._queue,
             state=state,
@@ -76,7 +89,7 @@ class Description:
             dead=dead,
             dead_bytes=dead_bytes,
             dead_state=dead_state,
-            oldest_age=age_ms / 1000,
+            oldest_age=figures["oldest_age"] / 1000,
             soft=limits.soft,
             hard=limits.hard,
             hard_bytes=limits.hard_bytes,
@@ -86,13 +99,24 @@ class Description:
             drain_rate=self._drain_rate,
             counters=counters_in(meta),
             ceiling_bytes=limits.ceiling_bytes,
-            saturation=_saturation((limits.hard, depth), (limits.hard_bytes, size)),
+            saturation=_saturation((limits.hard, counted), (limits.hard_bytes, counted_bytes)),
             paused=paused,
             override=override,
             ingress_rate=inflow.rate,
             ingress_byte_rate=inflow.byte_rate,
             full_in=0 if state == "saturated" else full_in,
-            empty_in=_soonest((ready + leased, 0, -growth)) if ready + leased else 0,
+            empty_in=_soonest((unfinished, 0, -growth)) if unfinished else 0,
+            blocked=blocked,
+            expected_wait=None if wait_ms is None else round(wait_ms / 1000, 1),
+            episode_since=int(since_ms) / 1000 if in_episode and since_ms else None,
+            soft_wait=limits.soft_wait,
+            hard_wait=limits.hard_wait,
+            tenant_hard=limits.tenant_hard,
+            tenant_weights=dict(limits.tenant_weights or {}),
+            tenants=tuple(
+                Portion(name.decode(errors="replace"), n)
+                for name, n in pairs(self._tenants).items()
+            ),
         )
 
     def has_dispatcher(self) -> bool:

@@ -37,12 +37,12 @@ def load(tmp_path, monkeypatch):
 
 
 def test_one_file_names_the_keys_of_the_ready_set():
-    assert files_with(r"keys\.(ready|exempt)\b") == ["include/ready"]
+    assert files_with(r"keys\.(ready|exempt)\b") == ["include/plain_ready"]
 
 
 def test_one_file_names_the_leases_and_ends_them_in_one_place():
-    assert files_with(r"keys\.leased\b") == ["include/lease"]
-    assert SOURCES["include/lease"].count("ZREM") == 1
+    assert files_with(r"keys\.(flow_)?leased\b") == ["include/lease"]
+    assert SOURCES["include/lease"].count("ZREM") == 2
 
 
 def test_no_script_reads_a_key_or_an_argument_by_its_position():

@@ -7,6 +7,7 @@
 
 local q = open_queue(1)
 acknowledge(q, args.acks)
+sample_drain(q)
 review_episode(q)
 save(q)
 return { 'done', events }

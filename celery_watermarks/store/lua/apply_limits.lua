@@ -3,6 +3,7 @@
 --
 -- Keys: one queue's.
 --args epoch revision limits  -- The catalog's, and the limits as JSON.
+--args paused_tasks  -- See include/pausing.lua.
 --args series  -- See store/tallies.py. '' leaves it as it is.
 --args life  -- A name for a new life of the queue, or '' if the caller has not registered it.
 -- Outcome: {'done', events}. A revision older than the one that it has changes no limits.
@@ -23,6 +24,22 @@ local function join_series(q, series)
   end
 end
 
+local function set_paused_tasks(q, gates)
+  local before = q.paused_tasks or ''
+  q.paused_tasks = gates ~= '' and gates
+  if q.paused_tasks then
+    redis.call('HSET', q.keys.meta, 'paused_tasks', gates)
+  else
+    redis.call('HDEL', q.keys.meta, 'paused_tasks')
+  end
+  if q.flow then
+    for at = 1, #before, GATE_LENGTH do
+      flow_control(q).touch_gate(q, string.sub(before, at, at + GATE_LENGTH - 1))
+    end
+    flow_control(q).open_gates(q)
+  end
+end
+
 local q = open_queue(1)
 -- A queue may have been deleted since the caller listed it, and only a registration brings it back.
 if q.epoch or args.life ~= '' then
@@ -37,10 +54,14 @@ if q.epoch or args.life ~= '' then
   end
 end
 local version = redis.call('HMGET', q.keys.meta, 'limits_epoch', 'revision')
-if version[1] ~= args.epoch or tonumber(version[2]) < tonumber(args.revision) then
+-- The same revision is written again, since an older release leaves out what it does not know.
+if version[1] ~= args.epoch or tonumber(version[2]) <= tonumber(args.revision) then
   redis.call('HSET', q.keys.meta, 'limits_epoch', args.epoch, 'revision', args.revision,
     'limits', args.limits)
   q.stored_limits, q.limits = args.limits, nil
+  if args.paused_tasks ~= (q.paused_tasks or '') then
+    set_paused_tasks(q, args.paused_tasks)
+  end
   review_episode(q)
 end
 save(q)

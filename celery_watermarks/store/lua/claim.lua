@@ -4,25 +4,45 @@
 --keys revocations  -- Left out on a Cluster, where it is in another slot.
 --args epoch transient_ms:number
 --args amount:number last_lane:number  -- The most messages that the caller wants, and from where.
+--args idle:number  -- How many it can start at once. -1: it moves messages away, blocked ones too.
 --args token lease_ms:number delivery_limit:number
 --args may_sweep:flag  -- Whether it may take back lapsed leases.
 --args known_tasks  -- The digests of the parked tasks that it can run, end to end.
 --list acks id
--- Outcomes: {'claimed', events, the lane of the next ready message or -1, ms until housekeeping or
---     -1, letters to tell, messages, the digests of parked tasks}. Each message is an id, the
---     message, and flags: `d` redelivered, `r` revoked, `s` a suspect, `c` charged with a start,
---     `g` its grace is over.
+-- Outcomes: {'claimed', events, the rank of the next ready message or -1, 1 if that one needs an idle
+--     consumer, ms until housekeeping or a gate is due or -1, letters to tell, messages, the digests
+--     of parked tasks}. A rank is a lane in steps. Each message is an id, the message, and flags:
+--     `d` redelivered, `r` revoked, `s` a suspect, `c` charged with a start, `g` its grace is over,
+--     `k` held to a throttle or an ordering key.
 --   {'stale', {}}: the queue's limits need resolving.
---include queue ready lease acknowledge save
+--include queue ready lease acknowledge drain save
 
 local MOST_BYTES_AT_ONCE = 4000000
 local MOST_UNCHARGED_LAPSES = 2
 
-local q, claimed = open_queue(1), {}
+local q = open_queue(1)
+local claim = {
+  last_lane = args.last_lane, idle = args.idle < 0 and NEVER or args.idle, is_forced = args.idle < 0,
+  count = 0, lost = 0,
+}
+-- The reply's messages; the deliveries to write; the plain ids and the others; deliveries as read.
+local claimed, deliveries, leased, earlier = {}, {}, { [false] = {}, [true] = {} }, {}
+local may_be_revoked
 
-local function is_revoked(message)
-  return revocations and redis.call('ZSCORE', revocations, task_id_of(message))
-    or q.revoking and redis.call('ZSCORE', q.keys.revoked, task_id_of(message))
+function claim.is_revoked(message)
+  if may_be_revoked == nil then
+    may_be_revoked = q.revoking or revocations ~= nil and redis.call('EXISTS', revocations) == 1
+  end
+  return may_be_revoked and (revocations and redis.call('ZSCORE', revocations, task_id_of(message))
+    or q.revoking and redis.call('ZSCORE', q.keys.revoked, task_id_of(message)))
+end
+
+function claim.read(ids)
+  local packed = redis.call('HMGET', q.keys.deliveries, unpack(ids))
+  for i = 1, #ids do
+    earlier[ids[i]] = packed[i]
+  end
+  return redis.call('HMGET', q.keys.messages, unpack(ids))
 end
 
 -- The flags of a message that has been claimed or scheduled before.
@@ -32,58 +52,43 @@ local function history_flags(delivery)
     .. (delivery.grace_ends > 0 and delivery.grace_ends <= now and 'g' or '')
 end
 
--- Leases the messages that the ready set offers, and adds them to `claimed`. Returns how many of
--- the ids it has dealt with.
-local function hand_out(ids, entries)
-  local messages = redis.call('HMGET', q.keys.messages, unpack(ids))
-  local earlier = redis.call('HMGET', q.keys.deliveries, unpack(ids))
-  local may_be_revoked = q.revoking or revocations and redis.call('EXISTS', revocations) == 1
-  local leased, deliveries, n, taken = {}, {}, 0, 0
-  for i = 1, #ids do
-    local id, message, delivery = ids[i], messages[i], earlier[i] and unpack_delivery(earlier[i])
-    -- A message that its holders keep losing before it starts may not fit in their connection's
-    -- buffer, or reading it may kill them. So it is handed out alone, and counts as started until
-    -- its holder says that it has read it.
-    local goes_alone = delivery and delivery.lapses >= MOST_UNCHARGED_LAPSES
-    if goes_alone and n > 0 then
-      break
-    end
-    taken = i
-    if message then
-      local flags = ''
-      if delivery then
-        delivery.token, delivery.lease_ms, delivery.size = args.token, args.lease_ms, #message
-        delivery.started, delivery.started_at = goes_alone, 0
-        flags = history_flags(delivery)
-      else
-        delivery = first_delivery(entries[i], #message, args.token, args.lease_ms)
-      end
-      n = n + 1
-      leased[n], deliveries[2 * n - 1], deliveries[2 * n] = id, id, pack_delivery(delivery)
-      claimed[3 * n - 2], claimed[3 * n - 1] = id, message
-      claimed[3 * n] = may_be_revoked and is_revoked(message) and flags .. 'r' or flags
-      if goes_alone then
-        break
-      end
-    end
+function claim.accept(id, entry, message, is_controlled)
+  local packed, flags = earlier[id], (entry.gates or entry.order) and 'k' or ''
+  if packed == nil then
+    packed = redis.call('HGET', q.keys.deliveries, id)
   end
-  -- Only eviction, or someone editing the keys, leaves an id without its message.
-  if taken > n then
-    announce(q, 'lost', taken - n)
+  local delivery = packed and unpack_delivery(packed)
+  -- A message that its holders keep losing before it starts may not fit in their connection's
+  -- buffer, or reading it may kill them. So it is handed out alone, and counts as started until
+  -- its holder says that it has read it.
+  local goes_alone = delivery and delivery.lapses >= MOST_UNCHARGED_LAPSES
+  if claim.is_full or goes_alone and claim.count > 0 then
+    return false
+  elseif delivery then
+    delivery.token, delivery.lease_ms, delivery.size = args.token, args.lease_ms, #message
+    delivery.started, delivery.started_at = goes_alone, 0
+    flags = flags .. history_flags(delivery)
+  else
+    delivery = first_delivery(entry, #message, args.token, args.lease_ms)
   end
-  if n > 0 then
-    redis.call('HSET', q.keys.deliveries, unpack(deliveries))
-    start_leases(q, leased, args.lease_ms)
-  end
-  return taken
+  local n, ids = claim.count + 1, leased[is_controlled]
+  ids[#ids + 1], deliveries[2 * n - 1], deliveries[2 * n] = id, id, pack_delivery(delivery)
+  claimed[3 * n - 2], claimed[3 * n - 1] = id, message
+  claimed[3 * n] = (entry.revoked or claim.is_revoked(message)) and flags .. 'r' or flags
+  claim.count, claim.is_full = n, goes_alone or n == claim.most
+  return true
 end
 
 if not is_current(q, args.epoch, args.transient_ms) then
   return { 'stale', {} }
 end
+-- Most messages that flow control lets go here are taken here, and need wake nobody.
+q.is_quiet = q.flow ~= nil
 acknowledge(q, args.acks)
+q.is_quiet = false
 
-local wanted = math.min(args.amount, math.ceil(MOST_BYTES_AT_ONCE * q.held / math.max(q.bytes, 1)))
+claim.most = math.min(args.amount, math.ceil(MOST_BYTES_AT_ONCE * q.held / math.max(q.bytes, 1)))
+claim.is_full = claim.most == 0
 local is_due, has_untold, parked = now >= q.due_at, false, {}
 if is_due then
   --include housekeeping
@@ -91,7 +96,7 @@ if is_due then
 end
 if q.parking and not q.paused then
   --include parking
-  unpark(q, args.known_tasks, wanted)
+  unpark(q, args.known_tasks, claim.most)
   parked = parked_digests(q)
 end
 if is_due or q.episode or q.parking then
@@ -99,7 +104,29 @@ if is_due or q.episode or q.parking then
   review_episode(q)
 end
 
-local following = take_ready(q, wanted, args.last_lane, hand_out)
+q.is_quiet = true
+local following, needs_idle = take_ready(q, claim)
+q.is_quiet = false
+if following and q.owes_call then
+  wake(q, following)
+end
+if claim.count > 0 then
+  redis.call('HSET', q.keys.deliveries, unpack(deliveries))
+  for is_controlled, ids in pairs(leased) do
+    if ids[1] then
+      start_leases(q, ids, args.lease_ms, is_controlled)
+    end
+  end
+end
+-- Only eviction, or someone editing the keys, leaves an id without its message.
+if claim.lost > 0 then
+  announce(q, 'lost', claim.lost)
+end
+sample_drain(q, following ~= nil)
 save(q)
-local due_in = q.due_at < NEVER and math.max(q.due_at - now, 0) or -1
-return { 'claimed', events, following or -1, due_in, has_untold and 1 or 0, claimed, parked }
+
+local due_at = math.min(q.due_at, q.flow and q.flow.opens_at or NEVER)
+return {
+  'claimed', events, following and following * STEPS_PER_LANE or -1, needs_idle and 1 or 0,
+  due_at < NEVER and math.max(due_at - now, 0) or -1, has_untold and 1 or 0, claimed, parked,
+}

@@ -3,7 +3,7 @@
 --
 -- Keys: one queue's.
 --args condition  -- 'if_empty', or 'if_idle', which also keeps a queue that is paused, or that
---   remembers a publish, an idempotency key or how far a migration got.
+--   remembers a publish, a throttle's last start, an idempotency key or how far a migration got.
 -- Outcome: {1 if it is gone, the fields of `remains`}
 --include queue
 
@@ -20,7 +20,7 @@ local function is_idle()
       return false
     end
   end
-  return not q.paused
+  return not q.paused and not q.flow
 end
 
 local exists = redis.call('EXISTS', q.keys.meta) == 1
@@ -30,7 +30,8 @@ local is_gone = redis.call('EXISTS', q.keys.messages, q.keys.letters, q.keys.log
   and (not exists or redis.call('EXISTS', q.keys.remains) == 0)
 if is_gone then
   redis.call('UNLINK', q.keys.recent, q.keys.relayed, q.keys.revoked, q.keys.expiring,
-    q.keys.parked, q.keys.periodic, q.keys.texts)
+    q.keys.parked, q.keys.periodic, q.keys.texts, q.keys.flow, q.keys.lines, q.keys.tenants,
+    q.keys.openings, q.keys.throttles, q.keys.flow_scheduled)
   if args.condition == 'if_idle' then
     redis.call('UNLINK', q.keys.key_tasks, q.keys.key_expiry)
   end

@@ -1,27 +1,47 @@
 -- Reads a queue's state. Changes nothing.
 --
 -- Keys: one queue's.
--- Outcome: {depth, ready, leased, scheduled, dead, oldest age in ms, the time in ms, drain rate,
---   the fields of `meta`, those of `remains`}
---include queue ready lease drain
+--args most_tenants:number
+-- Outcome: JSON of its figures, the fields of `meta`, those of `remains`, and its deepest tenants,
+--   each followed by its depth. Times are in ms. The figures are those of store/statuses.py.
+--include queue ready lease drain waiting
 
-local q = open_queue(1)
+local q, tenants = open_queue(1), {}
+local limits = limits_of(q)
+local figures = {
+  now = now, depth = depth(q), leased = count_leases(q), scheduled = count_scheduled(q),
+  blocked = q.flow and q.flow.blocked or 0, drain_rate = drain_rate(q),
+  dead = redis.call('ZCOUNT', q.keys.dead, 0, '+inf'),
+}
+figures.ready = q.held - figures.leased - figures.scheduled - figures.blocked
 
--- A message that is due waits for a worker like any other, though no claim has moved it yet.
-local scheduled = redis.call('ZCOUNT', q.keys.scheduled, now + 1, '+inf')
-local leased = count_leases(q)
+local due_since = math.min(score_at(q.keys.scheduled, 0) or now,
+  q.flow and score_at(q.keys.flow_scheduled, 0) or now,
+  tonumber(redis.call('HGET', q.keys.meta, 'logged_at')) or now)
+figures.oldest_age = math.max(now - due_since, q.held > 0 and oldest_age(q) or 0)
 
-local ready_since = math.min(score_at(q.keys.scheduled, 0) or now, now)
-for _, entry in ipairs(q.held > 0 and oldest_ready(q) or {}) do
-  local delivery = read_delivery(q, entry.id)
-  local since = math.max(sent_at(entry.place), delivery and delivery.due or 0)
-  ready_since = math.min(ready_since, since)
+local ready = q.held > 0 and count_ready(q) or 0
+local rate = ready > 0 and trusted_rate(q)
+figures.expected_wait = figures.ready == 0 and 0 or rate and figures.ready / rate or nil
+for _, mark in ipairs({ 'soft_wait', 'hard_wait' }) do
+  figures['past_' .. mark] = limits[mark] and wait_beyond(q, limits[mark] * 1000, 1, '') ~= nil
 end
 
-ready_since = math.min(ready_since, tonumber(redis.call('HGET', q.keys.meta, 'logged_at')) or now)
+figures.counted, figures.counted_bytes = figures.depth, q.bytes
+if q.flow and q.flow.tenanted > 0 then
+  for _, tenant in ipairs(flow_control(q).deepest_tenants(q, args.most_tenants)) do
+    tenants[#tenants + 1] = tenant
+    tenants[#tenants + 1] = flow_control(q).held_by(q, tenant, 'messages')
+  end
+  if limits.hard and q.flow.on_credit > 0 then
+    figures.counted = flow_control(q).counted_use(q, limits.hard, figures.depth, 'messages', 'overdrawn')
+  end
+  if limits.hard_bytes and q.flow.on_credit > 0 then
+    figures.counted_bytes = flow_control(q).counted_use(q, limits.hard_bytes, q.bytes, 'bytes', 'overdrawn')
+  end
+end
 
 return {
-  depth(q), q.held - leased - scheduled, leased, scheduled,
-  redis.call('ZCOUNT', q.keys.dead, 0, '+inf'), now - ready_since, now, tostring(drain_rate(q)),
-  redis.call('HGETALL', q.keys.meta), redis.call('HGETALL', q.keys.remains),
+  cjson.encode(figures), redis.call('HGETALL', q.keys.meta), redis.call('HGETALL', q.keys.remains),
+  tenants,
 }

@@ -1,4 +1,4 @@
--- Lists a page of the ready messages, in the order of claims. Changes nothing.
+-- Lists a page of the plain messages that are ready, in the order of claims. Changes nothing.
 --
 -- Keys: one queue's.
 --args most:number
@@ -8,7 +8,7 @@
 --include ready
 
 local page = {}
-for i, entry in ipairs(list_ready({ keys = queue_keys(1) }, args.most, args.after)) do
+for i, entry in ipairs(list_plain({ keys = queue_keys(1) }, args.most, args.after)) do
   local sent = string.format('%.2f', sent_at(entry.place))
   page[i] = { entry.id, entry.place, lane_of(entry.place), sent }
 end

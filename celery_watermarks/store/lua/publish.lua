@@ -10,10 +10,11 @@
 --args admitted:flag  -- An earlier call has judged these messages.
 --args relayed:flag  -- They come from the outbox, or are replayed.
 --args judge_only:flag at_maxmemory:flag
---list queues transient_ms:number maxmemory:number messages:number later:number later_bytes:number
---list messages id admission lane:number due:number expires:number key stored
--- `messages` has each queue's in turn. `later` counts those that further calls will add.
--- Outcomes: {'stored', events, the first task's id for each duplicate}
+--list queues transient_ms:number maxmemory:number messages:number
+--list messages id admission lane:number due:number expires:number key stored  -- Each queue's in turn.
+--list flows position:number tenant keys  -- For the messages that are not plain.
+--list later queue:number tenant messages:number bytes:number  -- What further calls will add.
+-- Outcomes: {'stored', events, the first task's id for each duplicate and each merged repeat}
 --   {'refused', events, the queue's position, the details of include/refusal.lua}
 --   {'merged', events, position}: the queue is full, and the beat entry's last run still waits.
 --   {'again', events}: some room was made, and nothing stored.
@@ -46,28 +47,64 @@ local function is_new(q, message)
   return not first
 end
 
--- Gives the queue its new messages as `incoming`, and as `send` what admission has to judge.
+-- Returns whether a message repeats one that waits or has come before it, and so is to be merged.
+local function is_repeat(q, message)
+  local unique = message.flow.keys ~= '' and flow_control(q).unique_key_of(message)
+  if not unique then
+    return false
+  end
+  q.first_by_key = q.first_by_key or {}
+  local earlier, id, task_id = q.first_by_key[unique], flow_control(q).holder_of(q, unique)
+  if earlier then
+    id, task_id = earlier.id, task_id_of(earlier.stored)
+  end
+  if id then
+    q.repeats[#q.repeats + 1] = { message = message, id = id, task_id = task_id }
+    duplicates[#duplicates + 1] = task_id
+  else
+    q.first_by_key[unique] = message
+  end
+  return id ~= nil
+end
+
+local function add_to_send(send, tenant, messages, bytes)
+  send.messages, send.bytes = send.messages + messages, send.bytes + bytes
+  if tenant ~= '' then
+    send.tenants, send.by_name = send.tenants or {}, send.by_name or {}
+    local part = send.by_name[tenant]
+    if not part then
+      part = { name = tenant, messages = 0, bytes = 0 }
+      send.tenants[#send.tenants + 1], send.by_name[tenant] = part, part
+    end
+    part.messages, part.bytes = part.messages + messages, part.bytes + bytes
+  end
+end
+
+-- Gives the queue its new messages as `incoming` and `repeats`, and as `send` what admission has to
+-- judge.
 local function gather(q, share, skipped)
-  local incoming, first, messages, bytes = {}, nil, share.later, share.later_bytes
+  -- A replay is the remedy for too many dead letters.
+  local send = { messages = 0, bytes = 0, maxmemory = share.maxmemory, ignores_dead = args.relayed }
+  q.incoming, q.repeats = {}, {}
   for i = skipped + 1, skipped + share.messages do
     local message = args.messages[i]
-    if is_new(q, message) then
-      incoming[#incoming + 1] = message
+    if is_new(q, message) and not (message.flow and is_repeat(q, message)) then
+      q.incoming[#q.incoming + 1] = message
       if not EXEMPT[message.admission] then
-        first, bytes = first or message, bytes + #message.stored
-        if message.due <= now or limits_of(q).count_scheduled ~= false then
-          messages = messages + 1
-        end
+        local counts = message.due <= now or limits_of(q).count_scheduled ~= false
+        send.first = send.first or message
+        add_to_send(send, message.flow and message.flow.tenant or '', counts and 1 or 0, #message.stored)
       end
     end
   end
-  q.incoming = incoming
-  q.send = first and {
-    admission = first.admission, messages = messages, bytes = bytes, first_bytes = #first.stored,
-    maxmemory = share.maxmemory,
-    -- A replay is the remedy for too many dead letters.
-    ignores_dead = args.relayed,
-  }
+  for _, later in ipairs(args.later) do
+    if later.queue == q.position then
+      add_to_send(send, later.tenant, later.messages, later.bytes)
+    end
+  end
+  if send.first then
+    q.send, send.admission, send.first_bytes = send, send.first.admission, #send.first.stored
+  end
 end
 
 -- Deals with a send that passes a limit. Returns the script's outcome, or nothing if the send gets
@@ -80,15 +117,17 @@ local function overflow(q, send, passed)
   end
   if is_dead or q.expiring then
     --include making_room
-    if is_dead and trim_expendable(q, passed.limit) or not is_dead and bury_expired(q) then
+    local why = 'It expired while it waited, and the queue needed its place.'
+    if is_dead and trim_expendable(q, passed.limit) or not is_dead and bury_expired(q, why) then
       save(q)
       return { 'again', events }
     end
   end
   local policy_applies = not (args.is_group or is_dead or is_paced)
-  if policy_applies and passed.can_fit and limits.overflow == 'drop-head' then
+  local is_about_room = passed.reason ~= 'wait' and passed.reason ~= 'blocked'
+  if policy_applies and is_about_room and passed.can_fit and limits.overflow == 'drop-head' then
     --include drop_head
-    q.heads = heads_to_drop(q, send)
+    q.heads = heads_to_drop(q, send, passed)
   end
   if q.heads or beat_entry then
     q.beat_passes = not q.heads
@@ -107,16 +146,8 @@ local function overflow(q, send, passed)
   return { 'refused', events, q.position, refusal_details(q, send, passed) }
 end
 
-local function store(q, message)
-  local is_exempt = EXEMPT[message.admission]
-  enqueue(q, message, is_exempt or args.relayed or q.beat_passes)
-  if is_exempt and not q.ttl then
-    count(q, 'exempt:' .. message.admission, 1)
-  end
-  if beat_entry then
-    --include periodic
-    note_run(q, beat_entry, message.id)
-  end
+-- Notes what tells a later send for a duplicate of this one.
+local function remember_send(q, message, task_id)
   if args.relayed then
     --include recent
     redis.call('ZADD', q.keys.relayed, now + RELAYED_MS, message.id)
@@ -124,10 +155,35 @@ local function store(q, message)
   end
   if message.key ~= '' then
     --include idempotency
-    use_key(message.key, task_id_of(message.stored), args.idempotency_ms)
+    use_key(message.key, task_id, args.idempotency_ms)
   end
 end
 
+local function store(q, message)
+  local admission = message.admission
+  local is_exempt = EXEMPT[admission]
+  message.credit = (is_exempt or q.beat_passes) and 'exempt'
+    or (admission == 'body' or admission == 'group') and 'overdrawn'
+  enqueue(q, message, is_exempt or args.relayed or q.beat_passes)
+  if is_exempt and not q.ttl then
+    count(q, 'exempt:' .. admission, 1)
+  end
+  if beat_entry then
+    --include periodic
+    note_run(q, beat_entry, message.id)
+  end
+  remember_send(q, message, task_id_of(message.stored))
+end
+
+local function merge_repeat(q, repeated)
+  flow_control(q).merge(q, repeated.id, repeated.task_id, repeated.message)
+  redis.call('ZREM', q.keys.expiring, repeated.id)
+  set_expiry(q, repeated.id, repeated.message.expires)
+  count(q, 'merged', 1)
+  remember_send(q, repeated.message, repeated.task_id)
+end
+
+attach_flows(args.messages, args.flows)
 local gathered = 0
 for position = 1, #args.queues do
   local q, share = open_queue(position), args.queues[position]
@@ -174,13 +230,17 @@ for position = 1, #queues do
   for i = 1, #q.incoming do
     store(q, q.incoming[i])
   end
+  local bytes = q.bytes - bytes_before
+  for i = 1, #q.repeats do
+    merge_repeat(q, q.repeats[i])
+  end
   -- A repeat writes too, since WAIT covers only the writes of its own connection.
   count(q, 'accepted', #q.incoming)
   if q.ttl then
     --include shedding
     shed_oldest(q)
   else
-    record_ingress(q, args.node, args.tau_ms, #q.incoming, q.bytes - bytes_before)
+    record_ingress(q, args.node, args.tau_ms, #q.incoming, bytes)
   end
   review_episode(q)
   save(q)

@@ -8,14 +8,14 @@
 --args epoch id message admission lane:number maxmemory:number
 --args flow_field tau_ms:number  -- The producer's field of `meta`. See include/ingress.lua.
 -- Outcomes: 1, stored; 0, declined; the details of include/refusal.lua, refused.
---include queue ready admission flow
+--include queue ready admission inflow
 
 local keys, id, size = queue_keys(1), args.id, #args.message
 local epoch, limits, bytes, tick, awake, front, episode, expiring, dead_bytes,
-  accepted, ingress, flow = unpack(redis.call('HMGET', keys.meta,
+  accepted, ingress, flow, controlled, paused_tasks = unpack(redis.call('HMGET', keys.meta,
   'epoch', 'limits', 'bytes', 'tick', 'awake', 'front', 'episode', 'expiring', 'dead_bytes',
-  'count:accepted', 'ingress', args.flow_field))
-if epoch ~= args.epoch or redis.call('ZSCORE', keys.recent, id) then
+  'count:accepted', 'ingress', args.flow_field, 'flow', 'paused_tasks'))
+if epoch ~= args.epoch or controlled or paused_tasks or redis.call('ZSCORE', keys.recent, id) then
   return 0
 end
 -- As much of `open_queue` as admission and the ready set need.
@@ -25,7 +25,8 @@ local q = {
   tick = (tick or 0) + 0, awake = awake == '1', front = (front or 1) + 0,
 }
 limits = limits_of(q)
-if episode ~= '1' and q.held + 1 >= (limits.soft or limits.hard or NEVER) then
+if episode ~= '1' and q.held + 1 >= (limits.soft or limits.hard or NEVER) or limits.soft_wait
+  or limits.hard_wait then
   return 0
 end
 
@@ -42,6 +43,7 @@ if passed then
   end
   --include refusal
   count(q, 'refused', 1)
+  q = open_queue(1)
   return { refusal_details(q, send, passed) }
 end
 
@@ -53,7 +55,7 @@ q.changes = {
   bytes = q.bytes + size, ['count:accepted'] = (accepted or 0) + 1, tick = q.tick,
   ingress = new_ingress, [args.flow_field] = (add_flow(flow, 1, size, args.tau_ms)),
 }
-add_ready(q, id, { place = new_place(q, args.lane), exempt = is_exempt })
+add_plain(q, id, { place = new_place(q, args.lane), exempt = is_exempt })
 if is_exempt then
   count(q, 'exempt:' .. args.admission, 1)
 end

@@ -1,4 +1,4 @@
--- Deletes some of the ready and scheduled messages. Leased ones stay with their holders.
+-- Deletes some of the ready, blocked and scheduled messages. Leased ones stay with their holders.
 --
 -- Keys: one queue's.
 --args most:number wants_task_ids:flag
@@ -6,13 +6,20 @@
 --include queue ready episode schedule remove save
 
 local q, ids, task_ids, bytes = open_queue(1), {}, {}, 0
-for i, entry in ipairs(list_ready(q, args.most)) do
+for i, entry in ipairs(list_plain(q, args.most)) do
   ids[i] = entry.id
 end
-local room = args.most - #ids
-for _, id in ipairs(room > 0 and redis.call('ZRANGE', q.keys.scheduled, 0, room - 1) or {}) do
-  unschedule(q, id, read_delivery(q, id))
-  ids[#ids + 1] = id
+for _, key in ipairs({ q.keys.scheduled, q.keys.flow_scheduled }) do
+  for _, id in ipairs(#ids < args.most and redis.call('ZRANGE', key, 0, args.most - #ids - 1) or {}) do
+    unschedule(q, id, read_delivery(q, id))
+    ids[#ids + 1] = id
+  end
+end
+-- Those behind others go first, or each would move up only to be deleted.
+for _, prefix in ipairs(q.flow and { 'o', 'l', 'w' } or {}) do
+  for _, one in ipairs(flow_control(q).list_lines(q, prefix, args.most - #ids)) do
+    ids[#ids + 1] = one.id
+  end
 end
 for i, id in ipairs(ids) do
   bytes = bytes + redis.call('HSTRLEN', q.keys.messages, id)

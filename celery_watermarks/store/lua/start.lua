@@ -13,6 +13,7 @@ if args.acks[1] then
   --include episode acknowledge save
   local q = open_queue(1)
   acknowledge(q, args.acks)
+  sample_drain(q)
   review_episode(q)
   save(q)
 end

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from celery_watermarks.records import Death, Outgoing
-from celery_watermarks.store import Store
+from celery_watermarks.store import Store, flows
 from celery_watermarks.store.scripts import Flags
 from celery_watermarks.store.session import join_message
 from celery_watermarks.store.stock.broker import Shipment
@@ -43,6 +43,7 @@ class Adoption:
                 last_batch=self._last,
                 batch=batch.name,
                 messages=messages,
+                flows=flows.rows(arrival.message for arrival in arrivals),
             )
             reply = session.run_confirmed(queue, call)
             if reply[0] == b"behind":

@@ -110,13 +110,14 @@ class Fetcher:
         if flush_at < math.inf and has_work:
             return flush_at
         if idle == 0 and not self._selector.ask_at:
-            return self._selector.backlog_at()
+            return math.inf if self._selector.needs_idle else self._selector.backlog_at()
         return min(flush_at, self._selector.ask_at)
 
     def recheck_at(self) -> float:
         """When to look for room that comes with no call to this channel: soon, then less often."""
         if not (
             self._prefetch.asks_for_each
+            or self._selector.needs_idle
             or (self.qos.unsettled and self._channel.application.queues_its_acks)
         ):
             return math.inf
@@ -134,11 +135,14 @@ class Fetcher:
             self._keeper.flush()
         return False
 
-    def _requests(self, room: int) -> list[ClaimRequest]:
+    def _requests(self, room: int, idle: int = 0) -> list[ClaimRequest]:
+        """`idle` is how many of the messages could start at once."""
         shares, last_lane = self._selector.share_out(room)
         seconds_of, parked = self._topology.transient_seconds, self._parked
+        # Among the answers of several queues, any message may end up behind the others.
+        idle = idle if len(shares) == 1 or room <= idle else 0
         return [
-            ClaimRequest(queue, amount, seconds_of(queue), last_lane, parked.get(queue, b""))
+            ClaimRequest(queue, amount, seconds_of(queue), last_lane, parked.get(queue, b""), idle)
             for queue, amount in shares.items()
         ]
 
@@ -156,7 +160,8 @@ class Fetcher:
             self._keeper.give_back_untaken_at(self, monotonic() + LONGEST_WAIT)
 
     def _claim(self, room: int) -> None:
-        if requests := self._requests(room):
+        idle = self._channel.application.idle_slots()
+        if requests := self._requests(room, 1 if idle is None else idle):
             asked_at = self._policy.clock()
             claims = self._keeper.claim(requests)
             self._policy.note_claim(asked_at)

@@ -43,6 +43,8 @@ class Prefetch:
             return 0
         self._selector.ring_alarms()
         idle = self._channel.application.idle_slots()
+        if self._selector.needs_idle:
+            return min(room, 1 if idle is None else idle)
         if idle is not None and monotonic() < self._selector.backlog_at():
             return min(room, idle)
         return 1 if self.claim_ahead.delivery_seconds > LONGEST_WAIT / 2 else room
@@ -57,4 +59,4 @@ class Prefetch:
         """Half a full claim, if a pool should run one half while the other is fetched. Else 0."""
         pays = self.claim_ahead.in_halves(self._channel.application, self._qos.prefetch_count)
         has_backlog = pays and monotonic() >= self._selector.backlog_at()
-        return self.largest_claim() // 2 if has_backlog else 0
+        return self.largest_claim() // 2 if has_backlog and not self._selector.needs_idle else 0

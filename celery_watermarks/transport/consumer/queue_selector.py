@@ -22,9 +22,11 @@ class QueueSelector:
     def __init__(self, strategy: str) -> None:
         self._strategy = strategy
         self._rank: dict[str, int] = {}
-        self._awake: dict[str, int] = {}
+        self._awake: dict[str, float] = {}
         """With the lane of each one's next message. After a wake-up it is a guess."""
         self._unseen: set[str] = set()
+        self._throttled: set[str] = set()
+        """The awake ones whose next message goes only to a consumer that can start it at once."""
         self._alarms: dict[str, float] = {}
         """When to ask a queue that is asleep, or is passed over for its priority."""
         self._contested_until: dict[str, float] = {}
@@ -39,6 +41,7 @@ class QueueSelector:
         for table in (self._rank, self._awake, self._alarms, self._contested_until):
             table.pop(queue, None)
         self._unseen.discard(queue)
+        self._throttled.discard(queue)
 
     def wake(self, queue: str, *, has_control: bool = False) -> None:
         """The queue may have been empty, so other consumers may be idle."""
@@ -55,13 +58,20 @@ class QueueSelector:
     def ask_at(self) -> float:
         return 0 if self._awake else self._first_alarm
 
+    @property
+    def needs_idle(self) -> bool:
+        """A throttled message is next. A consumer that went on prefetching would never get it."""
+        if not self._throttled:
+            return False
+        return min(map(self._awake.__getitem__, self._throttled)) <= min(self._awake.values())
+
     def ring_alarms(self) -> None:
         if (now := monotonic()) >= self._first_alarm:
             for queue in [queue for queue, at in self._alarms.items() if at <= now]:
                 self.wake(queue)
             self._first_alarm = min(self._alarms.values(), default=math.inf)
 
-    def share_out(self, room: int) -> tuple[dict[str, int], int]:
+    def share_out(self, room: int) -> tuple[dict[str, int], float]:
         """How many to claim from each queue, and the last lane to take them from."""
         if self._unseen and len(self._rank) > 1:
             # Claiming nothing still tells which lane a queue's next message is in, if it has one.
@@ -86,6 +96,7 @@ class QueueSelector:
         # Out and in again, to the back of the line.
         self._awake.pop(queue, None)
         self._unseen.discard(queue)
+        (self._throttled.add if claim.needs_idle else self._throttled.discard)(queue)
         if claim.following is not None:
             self._awake[queue] = claim.following
         if claim.following is None or claim.following > FIRST_LANE:

@@ -21,7 +21,6 @@ local function acknowledge(q, ids)
   end
   if held[1] then
     remove(q, held, bytes)
-    count(q, 'acknowledged', #held)
-    record_drain(q, #held)
+    count_finished(q, 'count:acknowledged', #held)
   end
 end

@@ -56,10 +56,5 @@ end
 local function make_ready(q, id, delivery)
   delivery.started, delivery.early = false, false
   redis.call('HSET', q.keys.deliveries, id, pack_delivery(delivery))
-  add_ready(q, id, delivery)
-end
-
--- A stored message starts with its task's id, behind one byte of length.
-local function task_id_of(message)
-  return string.sub(message, 2, 1 + (string.byte(message) or 0))
+  return_to_ready(q, id, delivery)
 end

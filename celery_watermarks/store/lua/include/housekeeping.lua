@@ -1,11 +1,5 @@
 -- What a claim does when the queue's `due_at` has come.
---include sweep schedule revoked
-
-local MOST_MOVED_AT_ONCE = 250
-
-local function due_by(key, time)
-  return redis.call('ZRANGE', key, '-inf', time, 'BYSCORE', 'LIMIT', 0, MOST_MOVED_AT_ONCE)
-end
+--include sweep schedule revoked making_room
 
 -- The scripts of format 1 remove a message without its entry in `expiring`.
 local function forget_expiries(q)
@@ -23,6 +17,14 @@ local function keep_house(q, lease_ms, delivery_limit, may_sweep)
   for _, id in ipairs(due_by(q.keys.scheduled, now)) do
     promote(q, id, read_delivery(q, id))
   end
+  for _, id in ipairs(q.flow and due_by(q.keys.flow_scheduled, now) or {}) do
+    flow_control(q).resume(q, id)
+  end
+  -- A blocked message reaches no worker, which would see that it has expired.
+  local has_blocked = q.flow and q.flow.blocked > 0
+  if has_blocked then
+    bury_expired(q, 'It expired while it waited.')
+  end
   forget_old(q.keys.recent)
   forget_old(q.keys.relayed)
   if q.dead_bytes > 0 then
@@ -38,6 +40,8 @@ local function keep_house(q, lease_ms, delivery_limit, may_sweep)
   set(q, 'due_at', math.min(
     sweep_at,
     score_at(q.keys.scheduled, 0) or NEVER,
+    q.flow and score_at(q.keys.flow_scheduled, 0) or NEVER,
+    has_blocked and (score_at(q.keys.expiring, 0) or NEVER) + 1 or NEVER,
     score_at(q.keys.recent, -1) or NEVER,
     score_at(q.keys.relayed, -1) or NEVER,
     q.revoking and now + REVOKED_MS or NEVER,

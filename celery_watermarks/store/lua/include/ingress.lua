@@ -1,6 +1,6 @@
 -- What flows into a queue: the `ingress` field of `meta`, and a `from:<node>` field for each of
 -- its busiest producers.
---include flow
+--include inflow
 
 local function record_ingress(q, node, tau, messages, bytes)
   local field = 'from:' .. node

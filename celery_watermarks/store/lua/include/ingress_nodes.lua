@@ -1,5 +1,5 @@
 -- Bounds how many producers a queue names in its `from:<node>` fields.
---include flow
+--include inflow
 
 local MOST_NODES = 64
 

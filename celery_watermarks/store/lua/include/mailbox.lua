@@ -53,8 +53,8 @@ local function account_for_removal(q, entries)
     bytes = bytes + #envelope_of(entry)
   end
   resize_log(q, -#entries, -bytes)
-  count(q, 'acknowledged', #entries)
-  record_drain(q, #entries)
+  count_finished(q, 'count:acknowledged', #entries)
+  sample_drain(q)
 end
 
 local function is_abandoned(q)

@@ -4,7 +4,7 @@
 
 local MOST_CLEARED_AT_ONCE = 100
 
-local function bury_expired(q)
+local function bury_expired(q, detail)
   local ids = q.expiring and redis.call('ZRANGE', q.keys.expiring, '-inf', now - 1, 'BYSCORE',
     'LIMIT', 0, MOST_CLEARED_AT_ONCE) or {}
   for _, id in ipairs(ids) do
@@ -17,8 +17,8 @@ local function bury_expired(q)
       redis.call('ZREM', q.keys.expiring, id)
     else
       unschedule(q, id, delivery)
-      bury(q, id, { reason = 'expired', starts = delivery and delivery.starts or 0,
-        detail = 'It expired while it waited, and the queue needed its place.' }, true)
+      local starts = delivery and delivery.starts or 0
+      bury(q, id, { reason = 'expired', starts = starts, detail = detail }, true)
     end
   end
   return ids[1] ~= nil

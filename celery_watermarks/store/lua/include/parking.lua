@@ -21,7 +21,7 @@ end
 -- Nothing, if the message has left the schedule in some other way.
 local function parked_id(q, member)
   local id = string.sub(member, DIGEST_LENGTH + PLACE_LENGTH + 1)
-  return redis.call('ZSCORE', q.keys.scheduled, id) and id
+  return is_scheduled(q, id) and id
 end
 
 -- `digests` are those of the names that the caller knows, end to end.

@@ -9,11 +9,30 @@ local function announce(q, kind, amount, mark, detail)
   events[#events + 1] = { kind, q.position, amount, mark or 0, detail or '' }
 end
 
+-- The field `flow` of `meta`, which only a queue with something under flow control has. Of those
+-- messages it counts all that are `held`, the `ready` and the `blocked` ones, those that are
+-- `tenanted`, and those `on_credit` (see flow/tenants.lua). `opens_at` is its first timer (see
+-- flow/gates.lua). `due_at` repeats the queue's, which the scripts of format 1 would put off.
+local FLOW_TOTALS = '<ddddddd'
+
+local function read_flow_totals(packed)
+  local held, ready, blocked, tenanted, on_credit, opens_at, due_at = 0, 0, 0, 0, 0, NEVER, NEVER
+  if packed then
+    held, ready, blocked, tenanted, on_credit, opens_at, due_at = struct.unpack(FLOW_TOTALS, packed)
+  end
+  return {
+    packed = packed, held = held, ready = ready, blocked = blocked, tenanted = tenanted,
+    on_credit = on_credit, opens_at = opens_at, due_at = due_at, had_ready = ready > 0,
+  }
+end
+
 local function open_queue(position)
   local keys = queue_keys(position)
   local meta = redis.call('HMGET', keys.meta,
     'epoch', 'limits', 'bytes', 'tick', 'due_at', 'awake', 'episode', 'ttl', 'revoking', 'logged',
-    'paused', 'front', 'expiring', 'parking', 'dead_bytes')
+    'paused', 'front', 'expiring', 'parking', 'dead_bytes', 'flow', 'paused_tasks', 'outflow',
+    'count:acknowledged', 'buried')
+  local flow = meta[16] and read_flow_totals(meta[16]) or nil
   return {
     position = position,
     keys = keys,
@@ -21,7 +40,7 @@ local function open_queue(position)
     stored_limits = meta[2],
     bytes = (meta[3] or 0) + 0,
     tick = (meta[4] or 0) + 0,
-    due_at = (meta[5] or NEVER) + 0,
+    due_at = math.min((meta[5] or NEVER) + 0, flow and flow.due_at or NEVER),
     awake = meta[6] == '1',
     episode = meta[7] == '1',
     ttl = meta[8] and meta[8] + 0 or nil,
@@ -31,6 +50,11 @@ local function open_queue(position)
     expiring = meta[13] == '1',
     parking = meta[14] == '1',
     dead_bytes = (meta[15] or 0) + 0,
+    flow = flow,
+    paused_tasks = meta[17],
+    outflow = meta[18],
+    ['count:acknowledged'] = (meta[19] or 0) + 0,
+    buried = (meta[20] or 0) + 0,
     -- A mailbox's messages are in its log.
     held = redis.call('HLEN', keys.messages) + (meta[10] or 0),
     changes = {},
@@ -97,11 +121,14 @@ local function is_current(q, epoch, transient_ms)
   return true
 end
 
+-- A message that is due waits for a worker like any other, though no claim has moved it yet.
+local function count_scheduled(q)
+  return redis.call('ZCOUNT', q.keys.scheduled, now + 1, '+inf')
+    + (q.flow and redis.call('ZCOUNT', q.keys.flow_scheduled, now + 1, '+inf') or 0)
+end
+
 local function depth(q)
-  if limits_of(q).count_scheduled == false then
-    return q.held - redis.call('ZCOUNT', q.keys.scheduled, now + 1, '+inf')
-  end
-  return q.held
+  return limits_of(q).count_scheduled == false and q.held - count_scheduled(q) or q.held
 end
 
 local function resize(q, messages, bytes)
@@ -113,7 +140,12 @@ end
 -- they are `awake` they need no call. But a busy one may be serving another queue, because this
 -- one's first message was in the lane `front`. So a message that goes ahead of that calls again,
 -- and a control message always does.
+-- While `q.is_quiet` it only notes that a call is owed.
 local function wake(q, lane)
+  if q.is_quiet then
+    q.owes_call = true
+    return
+  end
   local is_ahead = lane and lane > 0 and lane < q.front
   if is_ahead or lane == 0 and not q.called_for_control or not q.awake then
     redis.call('PUBLISH', q.keys.meta, lane == 0 and 'control' or '')
@@ -136,4 +168,16 @@ end
 -- The score at a rank of a sorted set, or nothing.
 local function score_at(key, rank)
   return tonumber(redis.call('ZRANGE', key, rank, rank, 'WITHSCORES')[2])
+end
+
+local MOST_MOVED_AT_ONCE = 250
+
+-- The first members of a sorted set whose scores are times up to this one.
+local function due_by(key, time)
+  return redis.call('ZRANGE', key, '-inf', time, 'BYSCORE', 'LIMIT', 0, MOST_MOVED_AT_ONCE)
+end
+
+-- A stored message starts with its task's id, behind one byte of length.
+local function task_id_of(message)
+  return string.sub(message, 2, 1 + (string.byte(message) or 0))
 end

@@ -1,143 +1,92 @@
 -- The ready set: the messages that wait for a worker, in the order in which claims take them.
+-- Plain ones are kept by include/plain_ready.lua, and the others by flow control.
 --
--- No other file knows how it is stored or ordered. They describe a message by an *entry*: a table
--- with its `place`, and whether it is `exempt` from `drop-head`. A delivery is an entry too. They
--- may keep a place and hand it back, but must ask this file what it means.
---
--- Here a place is a lane and a tick. Lane 0 is for control messages, and lanes 1 to 10 for Celery's
--- priorities. Exempt messages are in the sorted set `exempt` and the others in `ready`, so that
--- `drop-head` never has to scan past what it may not drop.
---include queue
+-- Other files describe a message by an *entry*: a table with its `place`, and whether it is `exempt`
+-- from `drop-head`. A delivery is an entry too. They may keep a place and hand it back, but must ask
+-- include/plain_ready.lua what it means.
+--include plain_ready flow_control
 
-local LAST_LANE = 10
-
--- The place at the end of a lane.
-local function new_place(q, lane)
-  return lane * LANE + next_tick(q)
+-- For a message that has been leased or scheduled. One under flow control may be blocked instead.
+local function return_to_ready(q, id, entry)
+  if not (q.flow and flow_control(q).resume(q, id, nil, entry.exempt)) then
+    add_plain(q, id, entry)
+  end
 end
 
--- The place of a message of the same age that goes ahead of all ordinary work.
-local function urgent_place(place)
-  return place % LANE
-end
-
-local function lane_of(place)
-  return math.floor(place / LANE)
-end
-
--- When the message in a place was sent, in ms.
-local function sent_at(place)
-  return place % LANE / TICKS_PER_MS
-end
-
-local function add_ready(q, id, entry)
-  redis.call('ZADD', entry.exempt and q.keys.exempt or q.keys.ready, digits(entry.place), id)
-  wake(q, lane_of(entry.place))
-end
-
--- Ids that are not ready are passed over.
-local function remove_ready(q, ids)
-  redis.call('ZREM', q.keys.ready, unpack(ids))
-  redis.call('ZREM', q.keys.exempt, unpack(ids))
-end
-
--- A message's place, or nothing if it is not ready.
+-- The place of a message that has only been ready or blocked.
 local function ready_place(q, id)
-  return tonumber(redis.call('ZSCORE', q.keys.ready, id) or redis.call('ZSCORE', q.keys.exempt, id))
+  return plain_place(q, id) or q.flow and flow_control(q).place_of(q, id)
 end
 
--- The first `most` entries, each with its `id`, from the front or from behind the place `after`.
-local function list_ready(q, most, after)
-  local function head_of(key)
-    if after then
-      return redis.call('ZRANGE', key, '(' .. digits(after), '+inf', 'BYSCORE', 'LIMIT', 0, most,
-        'WITHSCORES')
-    end
-    return redis.call('ZRANGE', key, '0', digits(most - 1), 'WITHSCORES')
-  end
-  local ready, exempt = head_of(q.keys.ready), head_of(q.keys.exempt)
-  local entries, r, e = {}, 1, 1
-  for i = 1, math.min(most, (#ready + #exempt) / 2) do
-    if not exempt[e] or ready[r] and ready[r + 1] + 0 < exempt[e + 1] + 0 then
-      entries[i], r = { id = ready[r], place = ready[r + 1] + 0, exempt = false }, r + 2
-    else
-      entries[i], e = { id = exempt[e], place = exempt[e + 1] + 0, exempt = true }, e + 2
-    end
-  end
-  return entries
+local function count_ready(q)
+  return count_plain_before(q, LAST_LANE + 1) + (q.flow and q.flow.ready or 0)
 end
 
--- Offers a claim up to `most` messages, from lanes up to `last_lane`. `accept(ids, entries)` says
--- how many it takes from the front of the offer, and those leave the set.
--- Returns the lane of the next message that could be claimed, or nothing.
-local function take_ready(q, most, last_lane, accept)
-  -- A paused queue gives out control messages only.
+-- How many ready messages would be claimed before a new one of a tenant, or of ''.
+local function count_ahead(q, lane, tenant)
+  local up_to = count_plain_before(q, math.floor(lane) + 1)
+  if tenant == '' and not q.flow then
+    return up_to
+  end
+  local before = count_plain_before(q, lane)
+  return before + flow_control(q).turns_ahead(q, lane * STEPS_PER_LANE, tenant, up_to - before)
+end
+
+-- Takes plain messages from the front, which costs less than asking whose turn it is. Returns as
+-- `take_ready` does, and whether it stopped at one whose task is paused.
+local function take_plain(q, claim)
   local open_until = q.paused and LANE or math.huge
-  local wanted_until = math.min((last_lane + 1) * LANE, open_until)
-  local entries, ids = list_ready(q, most + 1), {}
-  for i = 1, math.min(most, #entries) do
+  local wanted_until = math.min((math.floor(claim.last_lane) + 1) * LANE, open_until)
+  local entries, ids = list_plain(q, claim.most + 1), {}
+  for i = 1, math.min(claim.most, #entries) do
     if entries[i].place < wanted_until then
       ids[i] = entries[i].id
     end
   end
 
-  local taken, exempt = ids[1] and accept(ids, entries) or 0, 0
-  for i = 1, taken do
-    exempt = exempt + (entries[i].exempt and 1 or 0)
+  local taken, meets_pause = 0, false
+  local messages = ids[1] and claim.read(ids)
+  for i = 1, #ids do
+    meets_pause = q.paused_tasks and messages[i] and pause_on(q, messages[i])
+    if not messages[i] then
+      claim.lost = claim.lost + 1
+    elseif meets_pause or not claim.accept(ids[i], entries[i], messages[i], false) then
+      break
+    end
+    taken = i
   end
-  if exempt > 0 then
-    redis.call('ZREMRANGEBYRANK', q.keys.exempt, '0', digits(exempt - 1))
-  end
-  if taken > exempt then
-    redis.call('ZREMRANGEBYRANK', q.keys.ready, '0', digits(taken - exempt - 1))
-  end
-
+  remove_first_plain(q, entries, taken)
   local following = entries[taken + 1]
-  if following and following.place < open_until then
-    local lane = lane_of(following.place)
-    set(q, 'front', math.max(lane, 1))
-    return lane
-  end
-  set(q, 'awake', false)
+  return following and following.place < open_until and lane_of(following.place) or nil, meets_pause
 end
 
--- The entry that has been longest in one of the two sets, in any lane, and that lane.
--- `skipped[lane]` messages at the head of each lane are passed over.
-local function oldest_in(key, skipped)
-  local oldest, oldest_lane
-  for lane = 0, LAST_LANE do
-    local head = redis.call('ZRANGE', key, lane * LANE, (lane + 1) * LANE - 1, 'BYSCORE',
-      'LIMIT', skipped[lane] or 0, 1, 'WITHSCORES')
-    local place = tonumber(head[2])
-    if place and (not oldest or place % LANE < oldest.place % LANE) then
-      oldest, oldest_lane = { id = head[1], place = place }, lane
-    end
+-- Offers a claim the next messages, and those that it accepts leave the set. A paused queue gives
+-- out control messages only. The `claim` has:
+--   `most`, `last_lane`  how many it wants, and from where
+--   `idle`         how many its consumer can start at once. Only those may be throttled ones.
+--   `is_forced`    it takes blocked messages too
+--   `read(ids)`    gives their messages
+--   `accept(id, entry, message, is_controlled)`  true if it takes it. It keeps `count` and `is_full`.
+--   `is_revoked(message)`, and `lost`, to count ids that have no message
+-- Returns the lane of the next message that could be claimed, or nothing; and whether that one waits
+-- for an idle consumer.
+local function take_ready(q, claim)
+  if q.flow and claim.is_forced then
+    flow_control(q).force_gates(q, claim.most - q.flow.ready)
+  elseif q.flow and (q.gates or now >= q.flow.opens_at) then
+    flow_control(q).open_gates(q)
   end
-  return oldest, oldest_lane
-end
-
--- A few entries, among which is the one that was sent first.
-local function oldest_ready(q)
-  local entries = {}
-  for _, key in ipairs({ q.keys.ready, q.keys.exempt }) do
-    entries[#entries + 1] = oldest_in(key, {})
+  local following, needs_idle, needs_turns = nil, false, q.flow and q.flow.ready > 0
+  if not needs_turns then
+    following, needs_turns = take_plain(q, claim)
   end
-  return entries
-end
-
--- An iterator over the ids that `drop-head` may drop, in the order to drop them. It removes none.
-local function droppable(q)
-  local skipped = {}
-  return function()
-    local entry, lane = oldest_in(q.keys.ready, skipped)
-    if entry then
-      skipped[lane] = (skipped[lane] or 0) + 1
-      return entry.id
-    end
+  if needs_turns then
+    following, needs_idle = flow_control(q).take_turns(q, claim)
   end
-end
-
--- The keys that hold the set, for a queue that expires as a whole.
-local function ready_keys(q)
-  return q.keys.ready, q.keys.exempt
+  if following then
+    set(q, 'front', following > 0 and following or 1)
+  else
+    set(q, 'awake', false)
+  end
+  return following, needs_idle
 end

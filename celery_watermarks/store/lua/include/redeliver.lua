@@ -1,5 +1,5 @@
 -- What becomes of a message whose lease has ended without an ack.
---include delivery letters schedule
+--include delivery letters schedule drain
 
 -- Gives back a message whose lease has ended, at once or when it is `due`.
 local function redeliver(q, id, delivery, due)
@@ -26,5 +26,6 @@ local function survives_start(q, id, delivery, delivery_limit)
     return true
   end
   bury(q, id, death, true)
+  count_finished(q, 'buried', 1)
   return false
 end

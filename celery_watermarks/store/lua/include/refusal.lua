@@ -2,9 +2,9 @@
 -- `passed`.
 --include episode drain
 
--- A refusal opens an episode, unless draining the queue would not help.
+-- A refusal opens an episode, unless draining the queue would not help, or it is far from full.
 local function note_saturation(q, passed)
-  if passed.can_fit and passed.reason ~= 'dead' then
+  if passed.can_fit and passed.reason ~= 'dead' and not passed.is_cap then
     open_episode(q)
   end
 end
@@ -20,15 +20,9 @@ local function count_refusal(q, passed, amount, message)
   end
 end
 
--- What store/refusals.py reads: reason, depth, limit, can fit, used, adding and the drain rate.
+-- What store/refusals.py reads.
 local function refusal_details(q, send, passed)
-  local held = depth(q)
-  local used, adding = held, send.messages
-  if string.find(passed.reason, 'bytes') then
-    used, adding = q.bytes, send.bytes
-  elseif passed.reason == 'dead' then
-    used, adding = q.dead_bytes, 0
-  end
-  return passed.reason, held, passed.limit, passed.can_fit and 1 or 0, used, adding,
-    tostring(drain_rate(q))
+  local held, tenant = depth(q), passed.tenant or send.tenants and send.tenants[1].name or ''
+  return passed.reason, held, passed.limit, passed.can_fit and 1 or 0, passed.unit, passed.used,
+    passed.adding, tostring(drain_rate(q)), tenant
 end

@@ -3,9 +3,13 @@
 
 -- `bytes` is their size in all. For one that its sender scheduled, call `unschedule` first.
 local function remove(q, ids, bytes)
-  if end_leases(q, ids) < #ids then
-    remove_ready(q, ids)
+  local leased, plain = end_leases(q, ids)
+  if leased < #ids then
+    remove_plain(q, ids)
     redis.call('ZREM', q.keys.scheduled, unpack(ids))
+  end
+  if plain < #ids and q.flow then
+    flow_control(q).forget(q, ids)
   end
   resize(q, -redis.call('HDEL', q.keys.messages, unpack(ids)), -bytes)
   redis.call('HDEL', q.keys.deliveries, unpack(ids))

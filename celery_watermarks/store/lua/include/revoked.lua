@@ -8,7 +8,7 @@ local REVOKED_MS = 3 * 60 * 60 * 1000
 -- A revocation is also kept while any message that is older than it still waits.
 local function forget_revocations(q)
   local oldest_ms = now
-  for _, entry in ipairs(oldest_ready(q)) do
+  for _, entry in ipairs(oldest_plain(q, LAST_LANE)) do
     oldest_ms = math.min(oldest_ms, sent_at(entry.place))
   end
   local spent = redis.call('ZCOUNT', q.keys.revoked, '-inf', oldest_ms - REVOKED_MS)

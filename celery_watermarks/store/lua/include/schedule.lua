@@ -1,5 +1,11 @@
--- The schedule: messages that wait in `scheduled` until they are due.
+-- The schedule: messages that wait in `scheduled` until they are due. Those under flow control wait
+-- in `flow_scheduled`, which only that writes.
 --include delivery
+
+local function is_scheduled(q, id)
+  return redis.call('ZSCORE', q.keys.scheduled, id)
+    or q.flow and redis.call('ZSCORE', q.keys.flow_scheduled, id)
+end
 
 local function unschedule(q, id, delivery)
   redis.call('ZREM', q.keys.scheduled, id)
@@ -20,6 +26,8 @@ end
 local function defer(q, id, delivery, due)
   delivery.due, delivery.token, delivery.started, delivery.early = due, '', false, false
   redis.call('HSET', q.keys.deliveries, id, pack_delivery(delivery))
-  redis.call('ZADD', q.keys.scheduled, due, id)
-  remind(q, due)
+  if not (q.flow and flow_control(q).resume(q, id, due, delivery.exempt)) then
+    redis.call('ZADD', q.keys.scheduled, due, id)
+    remind(q, due)
+  end
 end

@@ -7,7 +7,7 @@ local MOST_SHED_AT_ONCE = 100
 local function shed_oldest(q)
   for _ = 1, MOST_SHED_AT_ONCE do
     local is_full = q.held > MOST_TRANSIENT or q.bytes > MOST_TRANSIENT_BYTES
-    local oldest = is_full and list_ready(q, 1)[1]
+    local oldest = is_full and list_plain(q, 1)[1]
     if not oldest then
       return
     end

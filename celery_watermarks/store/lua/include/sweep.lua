@@ -1,7 +1,6 @@
 -- Takes back the messages of holders that have died.
 --include lease redeliver
 
-local MOST_SWEPT_AT_ONCE = 250
 local RENEWAL_MARGIN_MS = 600
 local WIDEST_GAP_MS, LONGEST_SPREAD_MS = 2000, 5000
 
@@ -41,6 +40,9 @@ local function take_back(q, ids, delivery_limit)
       if not is_suspect then
         redeliver(q, id, delivery)
       end
+    elseif q.flow then
+      -- A late ack from a worker of format 1 removes a message without its entry.
+      flow_control(q).forget(q, { id })
     end
     if is_suspect then
       delivery.id, suspects[#suspects + 1] = id, delivery
@@ -75,7 +77,7 @@ local function sweep(q, own_lease_ms, delivery_limit, may_sweep)
   if now < sweep_at or not may_sweep then
     return now < sweep_at and sweep_at or now + RENEWAL_MARGIN_MS
   end
-  local lapsed = lapsed_by(q, math.min(now, watched_at + lease_ms), MOST_SWEPT_AT_ONCE)
+  local lapsed = lapsed_by(q, math.min(now, watched_at + lease_ms))
   if lapsed[1] then
     take_back(q, lapsed, delivery_limit)
   end

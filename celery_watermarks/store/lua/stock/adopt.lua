@@ -7,6 +7,7 @@
 --args epoch source
 --args last_batch batch  -- The source's last batch as the caller knows it, and this one.
 --list messages id lane:number due:number expires:number stored reason detail
+--list flows position:number tenant keys  -- For the messages that are not plain.
 -- A message with a reason is buried.
 -- Outcomes: {'stored', events, 1 unless it was stored already}
 --   {'behind', {}, the last batch}: the caller must look at the journal again.
@@ -29,8 +30,10 @@ if last == args.batch then
   return { 'stored', events, 0 }
 end
 local placed = 0
+attach_flows(args.messages, args.flows)
 for _, message in ipairs(args.messages) do
   if message.reason == '' then
+    message.credit = 'exempt'
     enqueue(q, message, true)
     placed = placed + 1
   else

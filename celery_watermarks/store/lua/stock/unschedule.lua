@@ -7,7 +7,7 @@
 
 local q = open_queue(1)
 for _, id in ipairs(args.ids) do
-  if redis.call('ZSCORE', q.keys.scheduled, id) then
+  if is_scheduled(q, id) then
     unschedule(q, id, read_delivery(q, id))
     remove(q, { id }, redis.call('HSTRLEN', q.keys.messages, id))
     count(q, 'acknowledged', 1)

@@ -1,0 +1,101 @@
+-- Brings new messages under flow control. A `message` is as in include/enqueue.lua, and its `flow`
+-- has a `tenant`, and as `keys` the JSON that store/flows.py writes, or ''.
+--include flow/stages
+
+-- A debounce holds a message for this many times its delay at most.
+local LONGEST_DEBOUNCE = 10
+
+local function keys_of(message)
+  local flow = message.flow
+  if flow and not flow.decoded then
+    flow.decoded = flow.keys ~= '' and cjson.decode(flow.keys) or {}
+  end
+  return flow and flow.decoded or {}
+end
+
+local function new_entry(message, place, exempt)
+  local keys, tenant = keys_of(message), message.flow and message.flow.tenant
+  return {
+    rank = message.lane * STEPS_PER_LANE, place = place, exempt = exempt or nil,
+    tenant = tenant ~= '' and tenant or nil, size = #message.stored,
+    credit = tenant ~= '' and message.credit or nil, due = message.due > now and message.due or nil,
+    gates = keys.gates, line = keys.line, order = keys.order, unique = keys.unique,
+  }
+end
+
+local function admit(q, message, place, exempt)
+  local id, keys, entry = message.id, keys_of(message), new_entry(message, place, exempt)
+  q.arriving[id] = message.stored
+  add_entry(q, id, entry)
+  if keys.gates then
+    for digest, numbers in pairs(keys.numbers) do
+      if redis.call('HSETNX', q.keys.throttles, 'numbers:' .. digest, numbers) == 1 then
+        q.numbers[digest] = nil
+      end
+    end
+    index_by_task(q, id, entry)
+  end
+  if keys.unique then
+    replace(q, 'u' .. keys.unique, { id = id })
+    if keys.debounce then
+      entry.due = math.max(message.due, now + keys.debounce)
+      entry.latest = math.max(entry.due, now + LONGEST_DEBOUNCE * keys.debounce)
+    end
+  end
+  -- One whose time has come must not lose its place in the order for want of a claim.
+  if keys.order and now >= q.due_at and not q.has_promoted then
+    q.has_promoted = true
+    for _, due in ipairs(due_by(q.keys.flow_scheduled, now)) do
+      local waiting = entry_of(q, due)
+      withdraw(q, due, waiting)
+      advance(q, due, waiting)
+    end
+  end
+  advance(q, id, entry)
+end
+
+-- It changes nothing.
+local function would_block(q, message)
+  local entry = new_entry(message)
+  return q.paused_tasks and pause_on(q, message.stored) or entry.order and head_of_order(q, entry)
+    or entry.line and (window_left(q, entry) <= 0 or closed_throttle(q, entry, true))
+end
+
+local function unique_key_of(message)
+  return keys_of(message).unique
+end
+
+-- The id and the task's id of the unclaimed message that has a unique key, or nothing.
+local function holder_of(q, unique)
+  local id = record(q, 'u' .. unique).id
+  local stored = id and redis.call('HGET', q.keys.messages, id)
+  if stored then
+    return id, task_id_of(stored)
+  end
+end
+
+-- Gives the message `id` the content of a repeat. It keeps its task's id, its place and its keys.
+local function merge(q, id, task_id, repeated)
+  local entry, debounce = edit(q, 'e' .. id), keys_of(repeated).debounce
+  local stored = string.char(#task_id) .. task_id
+    .. string.sub(repeated.stored, 2 + #task_id_of(repeated.stored))
+  redis.call('HSET', q.keys.messages, id, stored)
+  resize(q, 0, #stored - entry.size)
+  q.arriving[id] = stored
+  if entry.tenant then
+    charge_tenant(q, entry, -1)
+  end
+  entry.size = #stored
+  if entry.tenant then
+    charge_tenant(q, entry, 1)
+  end
+  local due = debounce and entry.latest and math.min(now + debounce, entry.latest) or 0
+  if due > math.max(entry.due or 0, now) then
+    entry.due = due
+    -- One that is behind another looks at its time when it comes to lead.
+    if entry.stage ~= 'ordered' then
+      withdraw(q, id, entry)
+      advance(q, id, entry)
+    end
+  end
+end
