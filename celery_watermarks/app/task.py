@@ -16,6 +16,7 @@ from celery_watermarks.errors import ConfigurationError, QueueSaturated
 from celery_watermarks.outbox import inbox, scopes, storage
 from celery_watermarks.producer import (
     approximate_marks,
+    backing_off,
     context,
     flow_options,
     neighbours,
@@ -184,12 +185,20 @@ class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
         inbox.note_retry(self)
         return retry
 
+    def close_throttle(self, name: str | Throttle, seconds: float | timedelta) -> None:
+        """Start no task under this throttle, for this run's key, for so many seconds."""
+        backing_off.close_throttle(self, name, seconds)
+
     def on_replace(self, sig: Any) -> Any:
         if self.request.is_eager or not inbox.is_running(self):
             return super().on_replace(sig)
         # The replacement must exist if and only if this task's writes do.
-        with outbox_batch.writing(self._get_app(), self.using):
+        with outbox_batch.writing(self._get_app(), self.using) as batch:
             sig.delay()
+        # To keep its place in its key's line, it must reach the queue before this task's ack.
+        own = [row for row in batch.rows if row.task_id == str(self.request.id)]
+        if ordered := [row for row in own if row.flow and row.flow.ordering_key]:
+            storage.needed_for("once=True").deliver_on_commit(self._get_app(), ordered, self.using)
         raise Ignore("Replaced by new task")
 
     def _apply_eagerly(
@@ -200,7 +209,7 @@ class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
             return send(*rest, **options)
         given_id, *rest_after_id = rest or (options.pop("task_id", None),)
         task_id = given_id or uuid()
-        action = partial(send, task_id, *rest_after_id, **options)
+        action = tenants.for_later(self.app, partial(send, task_id, *rest_after_id, **options))
         storage.needed_for("outbox=True").on_commit(action, using or self.using)
         return self.AsyncResult(task_id)
 

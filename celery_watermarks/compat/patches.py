@@ -13,6 +13,7 @@ from typing import Any
 
 import celery
 import kombu
+from celery.backends.base import Backend
 from celery.backends.redis import RedisBackend, ResultConsumer
 from celery.canvas import _chain, _chord, group
 from celery.result import AsyncResult, ResultSet
@@ -20,7 +21,15 @@ from celery.result import AsyncResult, ResultSet
 from celery_watermarks.compat import flower, result_waits, worker_patches
 from celery_watermarks.compat.patching import Method, wrap
 from celery_watermarks.errors import NotStored
-from celery_watermarks.producer import context, eager, outbox_batch, quiet_backend, sends, workflows
+from celery_watermarks.producer import (
+    context,
+    eager,
+    outbox_batch,
+    quiet_backend,
+    sends,
+    tenants,
+    workflows,
+)
 from celery_watermarks.wording import escape_arguments
 
 _FLOWERS_BROKERS = "flower.utils.broker"
@@ -32,6 +41,7 @@ def apply() -> None:
     for name in ("retry", "replace", "add_to_chord"):
         wrap(celery.Task, name, workflows.send_next_step)
     wrap(celery.Task, "apply", eager.apply, "headers")
+    wrap(Backend, "mark_as_failure", tenants.fail_for_tenant, "request")
     wrap(group, "apply_async", workflows.send_group, "add_to_parent")
     wrap(_chord, "run", workflows.send_chord, "header")
     for workflow in (_chain, _chord, group):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from celery_watermarks.records import Letter, Outgoing
-from celery_watermarks.transport import codec, protocol_1, sending
+from celery_watermarks.transport import codec, flow_headers, protocol_1, sending
 
 # A header, since a retry copies those.
 HISTORY = "watermarks_deaths"
@@ -39,6 +39,7 @@ def revive(letter: Letter, publish_id: str, target: str) -> Outgoing:
     opened.headers[HISTORY] = [*earlier_deaths(opened.headers), death][-_MOST_DEATHS_KEPT:]
     opened.properties.pop("expiration", None)
     opened.properties.pop(sending.FIRST_POSTPONED_AT, None)
+    flow_headers.drop_unique_key(opened.headers)
     fields = opened.headers
     if "task" not in fields:
         fields = protocol_1.fields_in(opened.body, opened.content_type)
@@ -54,7 +55,9 @@ def revive(letter: Letter, publish_id: str, target: str) -> Outgoing:
     sealed = codec.encode(opened, letter.task_id)
     return Outgoing(
         *(target, publish_id, letter.task_id, sealed),
-        lane=sending.lane_of(opened.properties),
+        lane=flow_headers.finer_lane(sending.lane_of(opened.properties), opened.headers),
         due_ms=sending.due_ms_of(fields),
         expires_ms=sending.expires_ms_of(fields),
+        task=str(fields["task"]).encode(errors="replace").decode() if fields else "",
+        flow=flow_headers.flow_in(opened.headers) if fields else None,
     )

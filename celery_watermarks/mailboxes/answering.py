@@ -49,6 +49,7 @@ class Ticket:
     reply_type: str = ""
     tracebacks: bool = False
     task_id: str = ""
+    tenant: str = ""
 
     @classmethod
     def read(cls, fields: Mapping[str, Any]) -> Ticket:
@@ -63,7 +64,8 @@ class Ticket:
     def call_id(self) -> str:
         """Shared by a request and its repeats."""
         if self.idempotency_key:
-            return naming.digest("call", self.service, self.method, self.idempotency_key)
+            call = (self.service, self.method, self.idempotency_key)
+            return naming.digest("call", *call, *filter(None, [self.tenant]))
         return naming.digest(self.cursor)
 
     def reply(self, payload: Any = None, error: RemoteError | None = None) -> Reply:

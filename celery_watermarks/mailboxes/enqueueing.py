@@ -21,7 +21,8 @@ from celery_watermarks.mailboxes import answering, naming
 from celery_watermarks.mailboxes.envelope import Envelope
 from celery_watermarks.mailboxes.errors import InvalidPayload, RemoteError
 from celery_watermarks.mailboxes.routes import Route, Routes
-from celery_watermarks.producer import context
+from celery_watermarks.producer import context, flows, tenants
+from celery_watermarks.producer.keys import BadKey, Call
 from celery_watermarks.records import Admission
 from celery_watermarks.store.mailboxes.dispatch import MailboxDispatch, Reply
 from celery_watermarks.transport.batch import Batch
@@ -30,7 +31,7 @@ from celery_watermarks.transport.sending import PUBLISH_ID
 Outcome = Literal["enqueued", "answered", "buried"]
 
 # Celery raises TypeError when the task's signature does not take the payload.
-_HOPELESS = (EncodeError, MessageTooLarge, TypeError, Unroutable)
+_HOPELESS = (BadKey, EncodeError, MessageTooLarge, TypeError, Unroutable)
 _CODES = {"undecodable": "invalid_argument", "unregistered": "unimplemented", "rejected": "buried"}
 _SHOWN_TO_TASKS = ("cursor", "service", "method", "idempotency_key", "correlation_id")
 _LONGEST_DETAIL = 1000
@@ -57,10 +58,15 @@ class Enqueuer:
             argument = route.argument_for(envelope)
         except ValueError as error:
             return self._bury(envelope, "undecodable", f"The payload is wrong: {error}.")
+        try:
+            keys = self._keys(envelope, route, argument)
+        except BadKey as error:
+            return self._bury(envelope, "rejected", str(error))
 
-        first_cursor = envelope.cursor
+        first_cursor, tenant = envelope.cursor, keys["tenant"] or ""
         if envelope.idempotency_key and envelope.reply_to:
-            ticket, settings = self._ticket(envelope), apps.link_of(self.app).store.settings
+            ticket = self._ticket(envelope, tenant=tenant)
+            settings = apps.link_of(self.app).store.settings
             found = self.dispatch.join_call(
                 ticket.call_id, settings.idempotency_seconds, ticket.caller
             )
@@ -69,7 +75,7 @@ class Enqueuer:
                 return "answered"
             first_cursor = found
         try:
-            self._send(route, argument, self._options(envelope, route, first_cursor))
+            self._send(route, argument, self._options(envelope, route, first_cursor, tenant) | keys)
         except _HOPELESS as error:
             return self._bury(envelope, "rejected", f"It cannot be sent as a task: {error}")
         except QueueSaturated as refusal:
@@ -78,7 +84,17 @@ class Enqueuer:
             return self._bury(envelope, "rejected", str(refusal))
         return "enqueued"
 
-    def _options(self, envelope: Envelope, route: Route, first_cursor: str) -> dict[str, Any]:
+    def _keys(self, envelope: Envelope, route: Route, argument: Any) -> dict[str, str | None]:
+        """The tenant is settled before the send, since a request's repeats are known within it."""
+        task = route.task_in(self.app)
+        call = Call(task.name if task else str(route.task), task, (argument,), {})
+        keys = route.keys_for(envelope, call)
+        flow = flows.attach(call, {**keys}, self.app.conf.get(tenants.HOOK))
+        return {**keys, "tenant": flow.tenant or None}
+
+    def _options(
+        self, envelope: Envelope, route: Route, first_cursor: str, tenant: str
+    ) -> dict[str, Any]:
         id = key = naming.digest(self.source, first_cursor)
         if envelope.idempotency_key and not envelope.reply_to:
             # A source of the user's own may hold the same work at two cursors.
@@ -100,7 +116,9 @@ class Enqueuer:
             "headers": {"envelope": shown, "ignore_result": ignored},
         }
         if envelope.reply_to:
-            ticket = self._ticket(envelope, reply_type=route.reply_type, task_id=options["task_id"])
+            ticket = self._ticket(
+                envelope, reply_type=route.reply_type, task_id=options["task_id"], tenant=tenant
+            )
             options["link_error"] = self.app.signature(
                 answering.ERRBACK, kwargs={"ticket": dataclasses.asdict(ticket)}
             )

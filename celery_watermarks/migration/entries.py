@@ -11,7 +11,7 @@ from uuid import uuid4
 from celery_watermarks.records import Death, Outgoing
 from celery_watermarks.store.stock.handover import Arrival
 from celery_watermarks.store.stock.unacked import priority_of
-from celery_watermarks.transport import codec, protocol_1, publisher, sending
+from celery_watermarks.transport import codec, flow_headers, protocol_1, publisher, sending
 
 _STOCKS_OWN = ("body_encoding", "delivery_tag")
 _MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
@@ -39,6 +39,8 @@ def arrival_of(entry: bytes, queue: str, id: str) -> Arrival:
 
 def _outgoing(message: Any, queue: str, id: str) -> Outgoing:
     properties, headers = message["properties"], {**(message.get("headers") or {})}
+    # It has been accepted, and its sender may be waiting for a result under its own id.
+    flow_headers.drop_unique_key(headers)
     route = properties.get("delivery_info") or {}
     body = _body(message.get("body") or "", properties.get("body_encoding"))
     # If its ETA cannot be read here, the worker that receives it will hold it until then.

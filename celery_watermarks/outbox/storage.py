@@ -44,6 +44,11 @@ class Storage(Protocol):
     def spill(self, app: Celery, messages: Sequence[Outgoing], using: str | None) -> None:
         """As paced rows, or raise `QueueSaturated`."""
 
+    def deliver_on_commit(
+        self, app: Celery, messages: Sequence[Outgoing], using: str | None
+    ) -> None:
+        """Publish rows that were just written as soon as they commit, ahead of the relay."""
+
     def on_commit(self, action: Callable[[], object], using: str | None) -> None: ...
 
     async def outside_event_loop(self, action: Callable[[], T]) -> T: ...

@@ -45,6 +45,8 @@ class Sender:
     """That call's `task`, `id`, `eta` and so on, once Celery has built its message."""
     awaited: list[Any] | None = None
     """The results that Celery has begun to wait for, while it builds a workflow."""
+    parent_tenant: str = ""
+    """The tenant of the task that it sends for, when that task is not running."""
 
     _outer: Sender | None = None
     _token: Token[Sender | None] | None = None
@@ -82,6 +84,7 @@ def current(app: Celery) -> Sender:
         own = own._outer
     if own:
         sender = Sender(app, own.admission, None, own.beat_entry, own.all_or_none, own.has_sent)
+        sender.parent_tenant = own.parent_tenant
     else:
         task = get_current_worker_task()
         in_worker = app in worker_apps or (task and task.app is app and not task.request.is_eager)

@@ -40,7 +40,7 @@ def attach(call: Call, options: dict[str, Any], hook: object) -> Flow:
         tenant, ordering_key = tenant or earlier.tenant, ordering_key or earlier.ordering_key
     if not (tenant or (earlier and earlier.ordering_key)):
         tenant = tenants.from_hook(hook, call) or flow_headers.tenant_in(headers)
-        tenant = tenant or tenants.current_tenant() or ""
+        tenant = tenant or tenants.inherited()
 
     unique_key = ""
     if not earlier and _may_merge(call, options):
@@ -54,6 +54,8 @@ def attach(call: Call, options: dict[str, Any], hook: object) -> Flow:
     debounce_ms = declared.debounce_ms if declared and unique_key else 0
     flow = Flow(tenant, ordering_key, unique_key, debounce_ms, throttles)
     added = flow_headers.headers_of(flow, is_ordered=bool(declared and declared.ordering_key))
+    if earlier and not is_replacement and flow_headers.PRIORITY not in headers:
+        added |= _priority_of_running_task()
     if added or headers:
         # A task may pass its own headers on to a child, which must not get its keys.
         options["headers"] = {k: v for k, v in headers.items() if k not in _OUR_HEADERS} | added
@@ -134,6 +136,12 @@ def _earlier_run(call: Call, options: Mapping[str, Any]) -> tuple[Flow | None, b
     if options.get("retries"):
         return flow_headers.flow_in(options.get("headers") or {}) or Flow(), False
     return None, False
+
+
+def _priority_of_running_task() -> dict[str, Any]:
+    running = get_current_worker_task()
+    priority = tenants.headers_of(running and running.request).get(flow_headers.PRIORITY)
+    return {} if priority is None else {flow_headers.PRIORITY: priority}
 
 
 def _may_merge(call: Call, options: Mapping[str, Any]) -> bool:

@@ -24,6 +24,10 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _KEY_OF_NO_NAMES = "*"
 
 
+class BadKey(ConfigurationError):
+    """A send's arguments give no usable key, so sending it again will not help."""
+
+
 class Call(NamedTuple):
     """The task and the arguments whose keys are wanted."""
 
@@ -41,10 +45,15 @@ class Call(NamedTuple):
             key = text_of(what, find(self))
             return shortened(key) if self.is_accepted else checked(what, key)
         except Exception as error:
-            if not self.is_accepted:
-                raise
-            logger.warning("Task %r goes on without a key from %s: %r", self.name, what, error)
-            return ""
+            if self.is_accepted:
+                logger.warning("Task %r goes on without %s: %r", self.name, what, error)
+                return ""
+            if isinstance(error, ConfigurationError):
+                raise BadKey(*error.args) from None
+            raise BadKey(
+                f"Task {self.name!r} was not sent, since finding {what} raised {error!r}. Correct "
+                "the call's arguments, or the function that reads them."
+            ) from error
 
 
 def text_of(what: str, value: object) -> str:
@@ -126,7 +135,7 @@ class Parameters:
         if name in call.kwargs and not (parameter and parameter.kind is Parameter.POSITIONAL_ONLY):
             return call.kwargs[name]
         if parameter and parameter.default is Parameter.empty:
-            raise TypeError(f"Task {call.name!r} is missing its argument {name!r}.")
+            raise TypeError(f"missing argument {name!r}")
         return parameter.default if parameter else None
 
     def _caller(self, what: str, function: Callable[..., Any]) -> Callable[[Call], object]:

@@ -18,7 +18,7 @@ from celery_watermarks import apps, values
 from celery_watermarks.errors import ConfigurationError
 from celery_watermarks.outbox import storage
 from celery_watermarks.outbox.entities import describe_entity, queue_named
-from celery_watermarks.producer import context
+from celery_watermarks.producer import context, tenants
 from celery_watermarks.producer.quiet_backend import QuietBackend
 from celery_watermarks.records import Admission, Extras, Outgoing
 from celery_watermarks.transport import flow_headers, naming, publisher, sending
@@ -86,9 +86,8 @@ def eagerly_on_commit(signature: Signature, using: str | None, *args: Any, **opt
     frozen = signature.clone()
     frozen.options.pop("outbox", None)
     result = frozen.freeze(options.get("task_id"))
-    storage.needed_for("outbox=True").on_commit(
-        partial(frozen.apply_async, *args, **options), using
-    )
+    send = tenants.for_later(signature.app, partial(frozen.apply_async, *args, **options))
+    storage.needed_for("outbox=True").on_commit(send, using)
     return result
 
 

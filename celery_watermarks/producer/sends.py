@@ -133,7 +133,7 @@ def _attach_flow(
         hook is None
         and task.__class__ in outlet.plain_tasks
         and _MAY_BRING_FLOW.isdisjoint(options)
-        and not get_current_worker_task()
+        and not (sender.parent_tenant or get_current_worker_task())
     ):
         return None
     if flow_options.of_task(task) is None:

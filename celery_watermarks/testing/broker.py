@@ -11,10 +11,12 @@ from celery import Celery, current_app
 from celery_watermarks import apps, values
 from celery_watermarks.errors import ConfigurationError
 from celery_watermarks.outbox import storage
+from celery_watermarks.producer import keys
 from celery_watermarks.testing import diverting
 from celery_watermarks.testing.messages import SentTask, sent_task
 from celery_watermarks.testing.running import run_task
 from celery_watermarks.testing.store import FakeStore, Mark
+from celery_watermarks.testing.turns import Turns
 from celery_watermarks.transport.naming import check_queue_name
 
 
@@ -27,6 +29,7 @@ class FakeBroker:
             values.refuse("FakeBroker's argument", app, "a Celery app")
         self._app = app._get_current_object() if app is current_app else app
         self._store = FakeStore(partial(apps.configured_limits, self._app))
+        self._turns = Turns(partial(apps.configured_limits, self._app))
         self._stack: ExitStack | None = None
 
     def __enter__(self) -> FakeBroker:
@@ -42,21 +45,36 @@ class FakeBroker:
         if stack:
             stack.close()
 
-    def fill(self, queue: str | None = None, *, to: Mark = "hard") -> None:
-        """Make a queue, or the default one, act as if it were at this mark."""
+    def fill(self, queue: str | None = None, *, to: Mark = "hard", tenant: object = None) -> None:
+        """Make a queue, or the default one, act as if it were at this mark.
+
+        With `tenant`, it acts as if that tenant held its whole share, and others still find room.
+        """
         values.choice("fill's `to`", to, get_args(Mark))
-        self._store.filled[self._queue(queue)] = to
+        if tenant is None:
+            self._store.filled[self._queue(queue)] = to
+        elif to == "hard":
+            self._store.filled_shares.add((self._queue(queue), keys.text_of("tenant", tenant)))
+        else:
+            raise ConfigurationError("A tenant has only one share to fill. Remove `to`.")
         diverting.forget_readings(self._app)
 
     def make_room(self, queue: str | None = None) -> None:
-        """Undo `fill`."""
-        self._store.filled.pop(self._queue(queue), None)
+        """Undo `fill`, for the queue and for all its tenants."""
+        name, shares = self._queue(queue), self._store.filled_shares
+        self._store.filled.pop(name, None)
+        shares -= {share for share in shares if share[0] == name}
         diverting.forget_readings(self._app)
 
     @property
     def sent(self) -> list[SentTask]:
         """Every task that the broker has accepted, in order, whether or not it has run."""
         return [sent_task(message) for message in self._store.accepted if message.task_id]
+
+    @property
+    def closed_throttles(self) -> list[tuple[str, str | None, float]]:
+        """The name, the key and the seconds of each `close_throttle` that a task has called."""
+        return list(self._store.closed_throttles)
 
     def outbox(self, using: str | None = None) -> list[SentTask]:
         """The outbox's pending rows, as this transaction sees them."""
@@ -76,13 +94,14 @@ class FakeBroker:
         self._check_in_use()
         waiting, ran = self._store.waiting_messages, list[SentTask]()
         while tasks := [message for message in waiting if message.task_id]:
-            message = min(tasks, key=lambda message: (message.due_ms, message.lane))
+            message = self._turns.next_of(tasks)
             if len(ran) >= limit:
                 raise AssertionError(
                     f"{limit:,} tasks have run and more are waiting, such as "
                     f"{sent_task(message).task}. If that is no endless loop, raise `limit`."
                 )
             waiting.remove(message)
+            self._turns.take(message)
             ran.append(sent_task(message))
             if (failure := run_task(self._app, message)) and throw:
                 raise failure

@@ -8,7 +8,7 @@ from typing import Any
 
 import kombu
 
-from celery_watermarks.records import CONTROL_LANE, Outgoing
+from celery_watermarks.records import CONTROL_LANE, Flow, Outgoing
 from celery_watermarks.transport import codec
 
 
@@ -25,6 +25,11 @@ class SentTask:
     priority: int
     control: bool
     headers: dict[str, Any] = field(repr=False)
+    tenant: str | None = None
+    ordering_key: str | None = None
+    unique_key: str | None = None
+    throttles: dict[str, str | None] = field(default_factory=dict)
+    """Each throttle's name, and the key that its `by` gave."""
 
 
 def received(stored: Outgoing) -> Any:
@@ -43,7 +48,7 @@ def received(stored: Outgoing) -> Any:
 
 def sent_task(stored: Outgoing) -> SentTask:
     message = received(stored)
-    body = message.decode()
+    body, flow = message.decode(), stored.flow or Flow()
     if "task" in message.headers:
         name, args, kwargs = message.headers["task"], body[0], body[1]
     else:
@@ -58,4 +63,8 @@ def sent_task(stored: Outgoing) -> SentTask:
         priority=message.properties.get("priority") or 0,
         control=stored.lane == CONTROL_LANE,
         headers=message.headers,
+        tenant=flow.tenant or None,
+        ordering_key=flow.ordering_key or None,
+        unique_key=flow.unique_key or None,
+        throttles={use.name: use.key or None for use in flow.throttles},
     )

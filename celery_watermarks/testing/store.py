@@ -5,16 +5,24 @@ from __future__ import annotations
 import math
 import threading
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from celery_watermarks.admission import Load, passed_limit
+from celery_watermarks.admission import (
+    SHARE_OF_ROOM,
+    Holding,
+    Load,
+    passed_among_tenants,
+    passed_limit,
+)
 from celery_watermarks.errors import ConfigurationError, QueueSaturated
 from celery_watermarks.limits import Limits
 from celery_watermarks.records import Outgoing, QueueStatus, State
 from celery_watermarks.store.exchanges import Binding, StoredExchange
 from celery_watermarks.store.refusals import SOONEST_RETRY
+from celery_watermarks.testing.turns import tenant_of
 
 Mark = Literal["soft", "hard", "ceiling"]
 
@@ -26,11 +34,20 @@ def _ignore(*_: object) -> None:
     """There is no catalog to keep, and nobody hears a broadcast."""
 
 
+def _merging_with(message: Outgoing, waiting: Iterable[Outgoing]) -> Outgoing | None:
+    def identity(one: Outgoing) -> tuple[str, ...]:
+        return one.queue, one.task, tenant_of(one), one.flow.unique_key if one.flow else ""
+
+    if not (message.flow and message.flow.unique_key):
+        return None
+    return next((one for one in waiting if identity(one) == identity(message)), None)
+
+
 class FakeStore:
     """A queue is as full as the test says, however much has been sent to it."""
 
     def __init__(self, limits_of: Callable[[str], Limits]) -> None:
-        self.publishing = self.queues = self.exchanges = self
+        self.publishing = self.queues = self.exchanges = self.throttles = self
         self.catalog = SimpleNamespace(
             check_format=_ignore, register=_ignore, read=_ignore, queues=self._names
         )
@@ -41,6 +58,9 @@ class FakeStore:
         self.waiting_messages: list[Outgoing] = []
         self.accepted: list[Outgoing] = []
         self.filled: dict[str, Mark] = {}
+        self.filled_shares: set[tuple[str, str]] = set()
+        """Each is a queue, and a tenant that holds all that it may of it."""
+        self.closed_throttles: list[tuple[str, str | None, float]] = []
         self._limits_of = limits_of
         self._lock = threading.Lock()
         self._keys: dict[str, Outgoing] = {}
@@ -56,30 +76,67 @@ class FakeStore:
         self, messages: Sequence[Outgoing], *, admitted: bool = False, **_: bool
     ) -> list[str]:
         with self._lock:
-            firsts, fresh, keys = [], [], ChainMap[str, Outgoing]({}, self._keys)
+            firsts, keys = [], ChainMap[str, Outgoing]({}, self._keys)
+            fresh: list[Outgoing] = []
+            merges = []
             for message in messages:
                 first = keys.get(message.idempotency_key)
                 # One publish may be bound for several queues, and is no duplicate of itself.
                 if first and first.id != message.id:
                     firsts.append(first.task_id)
+                elif first := _merging_with(message, chain(self.waiting_messages, fresh)):
+                    firsts.append(first.task_id)
+                    merges.append((first, message.envelope))
+                    if message.idempotency_key:
+                        keys[message.idempotency_key] = first
                 elif not message.transient_seconds:
                     fresh.append(message)
                     if message.idempotency_key:
                         keys[message.idempotency_key] = message
             for message in () if admitted else fresh:
                 self._judge(message)
+            for first, envelope in merges:
+                first.envelope = envelope
             self._keys.update(keys.maps[0])
             self.accepted += fresh
             self.waiting_messages += fresh
             return firsts
 
     def _judge(self, message: Outgoing) -> None:
-        if mark := self.filled.get(message.queue):
-            marks = self._marks(message.queue)
-            limits = Limits(soft=marks["soft"], hard=marks["hard"], ceiling=marks["ceiling"])
-            if passed := passed_limit(limits, message.admission, Load(marks[mark], 0), Load(1, 0)):
-                reason, limit, _ = passed
-                raise QueueSaturated(message.queue, marks[mark], limit, reason, SOONEST_RETRY)
+        queue, tenant, one = message.queue, tenant_of(message), Load(1, 0)
+        if not (depth := self._depth(queue)):
+            return
+        marks, cap = self._marks(queue), self._limits_of(queue).tenant_hard
+        limits = Limits(
+            soft=marks["soft"], hard=marks["hard"], ceiling=marks["ceiling"], tenant_hard=cap
+        )
+        held, holdings = Load(depth, 0), self._holdings(queue)
+        passed = passed_limit(limits, message.admission, held, one)
+        if tenant and not passed:
+            among = passed_among_tenants(limits, message.admission, held, holdings, {tenant: one})
+            passed = among[0] if among else None
+        if passed:
+            reason, limit, _ = passed
+            raise QueueSaturated(queue, depth, limit, reason, SOONEST_RETRY, tenant=tenant or None)
+
+    def _holdings(self, queue: str) -> dict[str, Holding]:
+        """The filled tenants hold alike: the least at which each is refused."""
+        tenants = [tenant for name, tenant in self.filled_shares if name == queue]
+        hard, cap = self._marks(queue)["hard"], self._limits_of(queue).tenant_hard
+        share = (SHARE_OF_ROOM * hard - 1) // (SHARE_OF_ROOM * len(tenants) + 1) + 1
+        return dict.fromkeys(tenants, Holding(Load(min(share, cap or share), 0)))
+
+    def _depth(self, queue: str) -> int:
+        mark = self.filled.get(queue)
+        of_tenants = (
+            sum(one.total.messages for one in self._holdings(queue).values())
+            if self.filled_shares
+            else 0
+        )
+        return max(self._marks(queue)[mark] if mark else 0, of_tenants)
+
+    def close(self, queue: str, name: str, key: str, seconds: float) -> None:
+        self.closed_throttles.append((name, key or None, seconds))
 
     def _marks(self, queue: str) -> dict[Mark, int]:
         limits = self._limits_of(queue)
@@ -88,7 +145,9 @@ class FakeStore:
         return {"soft": soft, "hard": hard, "ceiling": limits.ceiling or 2 * hard}
 
     def _names(self) -> list[str]:
-        return sorted({*self.filled, *(message.queue for message in self.accepted)})
+        return sorted(
+            {*self.filled, *dict(self.filled_shares), *(message.queue for message in self.accepted)}
+        )
 
     def describe(self, queues: Sequence[str], _: object = None) -> list[QueueStatus]:
         return [self._status(queue) for queue in queues]
@@ -98,7 +157,8 @@ class FakeStore:
 
     def _status(self, queue: str) -> QueueStatus:
         mark, marks = self.filled.get(queue), self._marks(queue)
-        depth = marks[mark] if mark else 0
+        depth = self._depth(queue)
+        mark = mark or ("soft" if depth >= marks["soft"] else None)
         return QueueStatus(
             name=queue,
             state=_STATES.get(mark, "saturated"),

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from celery_watermarks import values
@@ -17,8 +18,10 @@ from celery_watermarks.records import (
     STEPS_PER_LANE,
     Allowance,
     Flow,
+    Outgoing,
     ThrottleUse,
 )
+from celery_watermarks.transport import codec
 
 TENANT = "watermarks_tenant"
 KEYS = "watermarks_flow"
@@ -92,6 +95,17 @@ def finer_lane(lane: float, headers: Mapping[str, Any]) -> float:
     if lane == CONTROL_LANE or type(priority) is not int or abs(priority) > _FINEST_PRIORITY:
         return lane
     return FIRST_LANE - priority / STEPS_PER_LANE
+
+
+def restored(row: Outgoing) -> Outgoing:
+    """An outbox row's message, with the flow and the lane that only its envelope holds."""
+    with suppress(ValueError):
+        if b'"watermarks_' in row.envelope:
+            parts = codec.decode(row.envelope, row.task_id, inert=True)
+            merges = not row.resent and codec.implies_id(parts, row.task_id)
+            row.flow = flow_in(parts.headers, merges=merges)
+            row.lane = finer_lane(row.lane, parts.headers)
+    return row
 
 
 def whole_lane(lane: float) -> int:

@@ -8,7 +8,7 @@ from django.core import checks as django_checks
 
 from celery_watermarks import archives, install
 from celery_watermarks.compat import patches
-from celery_watermarks.outbox import use_storage
+from celery_watermarks.outbox import scopes, use_storage
 
 
 class WatermarksConfig(AppConfig):
@@ -17,13 +17,14 @@ class WatermarksConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_celery_watermarks import checks
+        from django_celery_watermarks import checks, schemas
         from django_celery_watermarks.letters.archive import archive_of
         from django_celery_watermarks.relay.embedding import add_to_worker
         from django_celery_watermarks.storage import DjangoStorage
 
         patches.apply_for_outbox()
         use_storage(DjangoStorage())
+        scopes.use_schemas(schemas.of_send)
         archives.use(archive_of)
         for app in list(_state._get_active_apps()):
             install(app)

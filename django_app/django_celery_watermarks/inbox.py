@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import logging
 import time
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
-from celery import Task
+from celery import Celery, Task
 from celery.exceptions import Ignore
 from django.db import IntegrityError, OperationalError, connections, transaction
+from django.utils import timezone
 from kombu import serialization
 
-from celery_watermarks.outbox import Run
+from celery_watermarks.outbox import Run, publisher_for
+from celery_watermarks.records import Outgoing
 from django_celery_watermarks import database, schemas
-from django_celery_watermarks.models import InboxEntry
+from django_celery_watermarks.models import InboxEntry, OutboxMessage
 from django_celery_watermarks.text import storable_name
 
 logger = logging.getLogger("celery_watermarks")
@@ -90,6 +93,27 @@ def _run_body(run: Run, entry: InboxEntry, alias: str) -> Any:
     elif entry.ignored or value is not None:
         _keep(run.task, entry, value, alias)
     return value
+
+
+@schemas.public()
+def deliver_ahead_of_relay(app: Celery, messages: Sequence[Outgoing], alias: str) -> None:
+    """The relay may deliver these rows too, under the same ids, and the queue stores each once."""
+    try:
+        pending = OutboxMessage.objects.using(alias).pending()
+        rows = pending.filter(publish_id__in=[message.id for message in messages])
+        with closing(publisher_for(app)) as publisher:
+            for run, failure in publisher.deliver([row.outgoing() for row in rows]):
+                if failure:
+                    raise failure.error
+                delivered = rows.filter(publish_id__in=[message.id for message in run])
+                delivered.update(delivered_at=timezone.now())
+    except Exception as error:
+        logger.warning(
+            "The replacement of task %s is left to the relay, and may lose its place in its "
+            "ordering key's line: %r",
+            messages[0].task_id,
+            error,
+        )
 
 
 def _keep(task: Task, entry: InboxEntry, value: Any, alias: str) -> None:

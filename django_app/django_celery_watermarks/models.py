@@ -10,6 +10,7 @@ from django.db import connections, models
 from django.utils import timezone
 
 from celery_watermarks.records import Outgoing
+from celery_watermarks.transport import flow_headers
 from django_celery_watermarks.extras import unpack
 from django_celery_watermarks.letters.models import DeadLetter
 from django_celery_watermarks.relay.heartbeats import RelayHeartbeat
@@ -109,7 +110,7 @@ class OutboxMessage(models.Model):
         """Raises `ValueError` if its extras are malformed."""
         extras: Any = unpack(self.extras)
         extras.pop("exact", None)
-        return Outgoing(
+        row = Outgoing(
             id=self.delivery_id,
             task=self.exact("task"),
             task_id=self.exact("task_id"),
@@ -121,6 +122,7 @@ class OutboxMessage(models.Model):
             extras=extras or None,
             resent=self.resends > 0,
         )
+        return flow_headers.restored(row)
 
 
 class InboxEntry(models.Model):

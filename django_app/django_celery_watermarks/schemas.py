@@ -6,7 +6,7 @@ same name in a tenant's schema hides the public one. Without the package nothing
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -26,6 +26,16 @@ def is_in_a_tenant(connection: Any) -> bool:
 def tenants_connections() -> list[Any]:
     """This thread's connections that are in a tenant's schema now."""
     return [one for one in connections.all(initialized_only=True) if is_in_a_tenant(one)]
+
+
+def of_send(headers: Mapping[str, Any]) -> str:
+    """The schema that a task is sent for, or empty for the public one.
+
+    tenant-schemas-celery names it in a header. Without that it is the connection's.
+    """
+    if name := headers.get("_schema_name"):
+        return "" if name == public_name() else str(name)
+    return next((str(connection.schema_name) for connection in tenants_connections()), "")
 
 
 @contextmanager

@@ -40,6 +40,12 @@ class DjangoStorage:
         else:
             write()
 
+    def deliver_on_commit(
+        self, app: Celery, messages: Sequence[Outgoing], using: str | None
+    ) -> None:
+        alias = _database(using)
+        transaction.on_commit(partial(inbox.deliver_ahead_of_relay, app, messages, alias), alias)
+
     def on_commit(self, action: Callable[[], object], using: str | None) -> None:
         transaction.on_commit(action, _database(using))
 

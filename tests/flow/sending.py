@@ -17,6 +17,9 @@ def make_app(*, installed=True, **settings):
 
 def define(app, function=None, /, **options):
     options = {"name": f"task{len(app.tasks)}", "base": WatermarkTask, **options}
+    if function:
+        # Celery cannot make a task of a function that is named <lambda>.
+        function.__name__ = function.__name__.strip("<>").replace("lambda", "body")
     return app.task(shared=False, lazy=False, **options)(function or work)
 
 
