@@ -67,6 +67,11 @@ class Server(ABC):
         self.kill()
         shutil.rmtree(self.directory, ignore_errors=True)
 
+    @property
+    def pid(self) -> int | None:
+        """None unless it is running."""
+        return self._process.pid if self._process and self._process.poll() is None else None
+
     @abstractmethod
     def start(self) -> None:
         """Return once the server accepts connections. A restart keeps the port and the data."""

@@ -66,6 +66,7 @@ DATABASES = {
 
 CELERY_BROKER_URL = os.environ.get("SHOP_BROKER_URL", "watermarks://localhost:6379/0")
 CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "send_timeout": 5,  # a visitor waits this long, at most, for a Redis that is down
     "watermarks": {
         "*": {"soft": 1_000, "hard": 10_000, "hard_bytes": "200MB"},
         "orders": {"soft": 100, "hard": 200},

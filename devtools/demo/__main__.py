@@ -75,7 +75,7 @@ def main() -> int:
                 return run(server, fleet)
             from devtools.demo.serving import serve
 
-            return serve(fleet, arguments.port)
+            return serve(server, fleet, arguments.port)
     except KeyboardInterrupt:
         print("\nInterrupted. The workers and Redis are stopped.", file=sys.stderr)
         return 130

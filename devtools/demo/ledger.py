@@ -36,6 +36,20 @@ class Ledger:
         self._entries += [Entry(**json.loads(line)) for line in fresh]
         return [entry for entry in self._entries if entry.kind == kind]
 
+    def ration_starts(self) -> None:
+        """From now on an order starts only for a permit, so workers cannot outrun the sender."""
+        self._redis.set("rationed", 1)
+
+    def permit_a_start(self) -> None:
+        self._redis.rpush("permits", 1)
+
+    def stop_rationing(self) -> None:
+        self._redis.delete("rationed")
+
+    def wait_for_permit(self) -> None:
+        while self._redis.exists("rationed") and not self._redis.blpop(["permits"], 0.05):
+            pass
+
     def make_next_order_hang(self) -> None:
         self._redis.set("hang", 1)
 

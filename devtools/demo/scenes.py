@@ -24,6 +24,9 @@ T = TypeVar("T")
 
 FRAME_SECONDS = 0.05
 ORDERS_PER_FRAME = 4
+# On a busy machine the sender slows down, but the workers, which mostly sleep, do not. So during
+# the flood they may start only one order for every few that are sent.
+SENDS_PER_START = 3
 REFUSALS_TO_SHOW = 100
 ORDERS_IN_THE_OUTAGE = 40
 DECLINED_IN_THE_OUTAGE = 10
@@ -52,6 +55,7 @@ class Demo:
         self._fleet = fleet
         self._screen = screen
         self._ledger = shop.ledger()
+        self._unsent: list[Order] = []
 
     def play(self) -> None:
         self._start_workers()
@@ -76,6 +80,7 @@ class Demo:
 
     def _cross_the_soft_mark(self) -> None:
         self._screen.heading("1. A flood crosses the soft mark")
+        self._ledger.ration_starts()
         [opened, *_] = self._until("an episode", lambda: self._ledger.read("opened"), flood=True)
         require(not self.refused, "an order was refused before the episode opened")
         require(opened.depth >= SOFT, f"the episode opened early, at depth {opened.depth}")
@@ -97,6 +102,7 @@ class Demo:
             require(self._depth() <= HARD, "the depth passed the hard mark")
         orders = set(self.accepted)
         admitted = self._send(CONTROL_TASK, tasks.page_operator.delay, "shipping is behind")
+        self._ledger.stop_rationing()
         require(admitted, "the control task was refused")
         self._until("the control task", lambda: self._find("completed", CONTROL_TASK))
 
@@ -199,7 +205,13 @@ class Demo:
         return result
 
     def _send_order(self) -> bool:
-        order = Order.objects.create(email=CUSTOMER, cents=999)
+        if not self._unsent:
+            # Many at once, since each write waits its turn behind the workers' writes.
+            orders = (Order(email=CUSTOMER, cents=999) for _ in range(HARD))
+            self._unsent += Order.objects.bulk_create(orders)
+        if self.sent % SENDS_PER_START == 0:
+            self._ledger.permit_a_start()
+        order = self._unsent.pop(0)
         return self._send(str(order), tasks.ship_order.delay, order.pk)
 
     def _send(self, name: str, delay: Callable[[object], object], argument: object) -> bool:

@@ -13,25 +13,27 @@ from django.contrib.auth.models import User
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+from kombu.exceptions import OperationalError
 
-from celery_watermarks import QueueSaturated, queue_status
+from celery_watermarks import WatermarksError, queue_status
 from devtools.demo.fleet import Fleet
 from devtools.demo.scenes import CUSTOMER, HARD, SceneFailed, require
 from devtools.demo.shop import QUEUE
-from devtools.servers import HOST
+from devtools.servers import HOST, RedisServer
 from example_project import celery_app
 from example_project.shop import checkout, tasks
 
 USERNAME = "operator"
 ORDERS_A_SECOND = 2
 RUSH_EVERY = 30 * ORDERS_A_SECOND
+OUTAGE_SECONDS = 30
 MISSING = 10**9
 
 _LETTERS = {"missing receipts": 120, "late shipments": 14, "ledger entries": 3, "coupons": 6}
 _PATIENCE_SECONDS = 120
 
 
-def serve(fleet: Fleet, port: int) -> int:
+def serve(server: RedisServer, fleet: Fleet, port: int) -> int:
     """Until interrupted."""
     password = secrets.token_urlsafe(12)
     User.objects.create_superuser(USERNAME, password=password)
@@ -43,10 +45,12 @@ def serve(fleet: Fleet, port: int) -> int:
             print(
                 f"\nShop      {address}/\nAdmin     {address}/admin/\n"
                 f"Username  {USERNAME}\nPassword  {password}\n\n"
+                f"To see the outbox at work, stop Redis with `kill {server.pid}`. "
+                f"It comes back after {OUTAGE_SECONDS} s.\n"
                 "A rush of orders comes every 30 s. Ctrl-C stops it all, and deletes its data.",
                 flush=True,
             )
-            _trade(fleet)
+            _trade(server, fleet)
     except SceneFailed as failure:
         fleet.report(str(failure))
     return 1
@@ -84,15 +88,29 @@ def _make_dead_letters(fleet: Fleet) -> None:
         _pause(fleet)
 
 
-def _trade(fleet: Fleet) -> None:
+def _trade(server: RedisServer, fleet: Fleet) -> None:
+    """Orders are taken whether or not Redis is up. Only their shipping needs it."""
+    stopped_at = None
     for number in itertools.count():
         order = checkout.place_order(CUSTOMER, random.randrange(500, 9_000))
-        with suppress(QueueSaturated):
-            for _ in range(
-                1 if number % RUSH_EVERY else HARD - queue_status(celery_app, QUEUE).depth
-            ):
-                tasks.ship_order.delay(order.pk)
+        if server.pid:
+            _ship(order.pk, is_rush=number % RUSH_EVERY == 0)
+        elif stopped_at is None:
+            stopped_at = time.monotonic()
+            print(
+                "Redis has stopped. Orders go on, and their tasks wait in the outbox.", flush=True
+            )
+        elif time.monotonic() >= stopped_at + OUTAGE_SECONDS:
+            server.start()
+            stopped_at = None
+            print(f"Redis is back. Stop it again with `kill {server.pid}`.", flush=True)
         _pause(fleet)
+
+
+def _ship(order_id: int, *, is_rush: bool) -> None:
+    with suppress(OperationalError, WatermarksError):
+        for _ in range(HARD - queue_status(celery_app, QUEUE).depth if is_rush else 1):
+            tasks.ship_order.delay(order_id)
 
 
 def _pause(fleet: Fleet) -> None:

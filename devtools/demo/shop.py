@@ -49,6 +49,7 @@ def _name_of(task: Any, args: Any) -> str | None:
 @signals.task_prerun.connect
 def record_start(task: Any, args: Any, **_: object) -> None:
     if name := _name_of(task, args):
+        ledger().wait_for_permit()
         ledger().write(Entry("started", name, task.request.hostname))
         if ledger().should_hang():
             ledger().write(Entry("hung", name, task.request.hostname))

@@ -10,10 +10,19 @@ class PaymentDeclined(Exception):
     pass
 
 
+def create_once(model, token, **fields):
+    """Both requests of a double click bring the same token, so only one makes a row."""
+    if token is None:
+        return model.objects.create(**fields), True
+    return model.objects.get_or_create(token=token, defaults=fields)
+
+
 @transaction.atomic
-def place_order(email, cents):
+def place_order(email, cents, token=None):
     """The order, its receipt and its ledger entry all happen, or none does. Redis may be down."""
-    order = Order.objects.create(email=email, cents=cents)
+    order, is_new = create_once(Order, token, email=email, cents=cents)
+    if not is_new:
+        return order
     tasks.issue_receipt.delay_on_commit(order.pk)
     tasks.post_to_ledger.delay_on_commit(order.pk, cents)
     if cents > CARD_LIMIT_CENTS:  # stands for a payment provider's answer

@@ -5,6 +5,7 @@ class Order(models.Model):
     email = models.EmailField()
     cents = models.PositiveIntegerField()
     shipped_at = models.DateTimeField(null=True, blank=True)
+    token = models.UUIDField(null=True, unique=True, help_text="Its form's, which orders once.")
 
     def __str__(self):
         return f"order {self.pk}"
@@ -28,6 +29,7 @@ class LedgerEntry(models.Model):
 
 class Export(models.Model):
     csv = models.TextField(blank=True)
+    token = models.UUIDField(null=True, unique=True, help_text="Its form's, which exports once.")
 
     def __str__(self):
         return f"export {self.pk}"

@@ -1,5 +1,6 @@
 """`scripts/demo --serve`, used as it says."""
 
+import os
 import re
 import signal
 import socket
@@ -36,6 +37,12 @@ def test_it_serves_the_shop_and_its_admin_until_interrupted(tmp_path):
             page.get_by_label("Pass the hard mark").check()
             page.get_by_role("button", name="Yes").click()
             expect(page.locator(".messagelist")).to_have_text("Replayed 14 of 14 dead letters.")
+
+            os.kill(int(re.search(r"`kill (\d+)`", log.read_text())[1]), signal.SIGTERM)
+            page.goto(f"{printed['Admin']}django_celery_watermarks/outboxmessage/")
+            expect(page.locator(".wm-why").first).to_have_text("The broker cannot take it for now.")
+            wait_for(lambda: "Redis is back" in log.read_text(), 2 * PATIENCE, log.read_text)
+            expect(page.locator("#wm-live")).to_contain_text("Nothing is pending")
 
         demo.send_signal(signal.SIGINT)
         assert demo.wait(PATIENCE) == 130

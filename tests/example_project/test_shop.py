@@ -3,9 +3,11 @@
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+from uuid import uuid4
 
 import pytest
 
@@ -46,8 +48,14 @@ def test_orders_receipts_shipping_and_an_export(make_shop, server):
     server.stop()
     for email, cents, status in [("a@x.org", 5, 200), ("b@x.org", 10**6, 402), ("c", 5, 400)]:
         assert visitor.post("/orders", email=email, cents=cents).status == status
-    assert visitor.post("/orders", email="d@x.org", cents=7).status == 200
-    assert visitor.post("/exports").status == 200
+    token = re.search(r'name="token" value="([\w-]+)"', visitor.get())[1]
+    with ThreadPoolExecutor() as threads:
+        clicks = [
+            threads.submit(visitor.post, path, email="d@x.org", cents=7, token=token)
+            for path in ("/orders", "/orders", "/exports", "/exports")
+        ]
+    assert [click.result().status for click in clicks] == [200] * 4
+    assert "export 2" not in visitor.get()
     server.start()
 
     answers = [visitor.post("/orders/1/ship") for _ in range(201)]
@@ -57,9 +65,28 @@ def test_orders_receipts_shipping_and_an_export(make_shop, server):
     worker = shop.start_worker("--concurrency=1", "--exclude-queues=orders")
     assert wait_for(lambda: visitor.get("/exports/1.csv")) == "order,cents\n1,5\n2,7\n"
     wait_for(lambda: worker.log().count("Subject: Your receipt") == 2, describe=worker.log)
-    assert visitor.post("/receipts/1/email").status == 200
+    assert visitor.post("/receipts/1/email", token=uuid4()).status == 200
     wait_for(lambda: worker.log().count("To: a@x.org") == 2, describe=worker.log)
     assert "b@x.org" not in worker.log() + visitor.get()
+
+
+@pytest.mark.parametrize("outage", ["stop", "freeze"])
+@pytest.mark.long
+def test_shipping_in_an_outage_answers_503_and_holds_up_no_order(make_shop, server, outage):
+    shop, port = make_shop(), free_port()
+    shop.start_command("runserver", "--noreload", f"{HOST}:{port}")
+    visitor = Visitor(port)
+    visitor.post("/orders", email="a@x.org", cents=5)
+    getattr(server, outage)()
+
+    with ThreadPoolExecutor(1) as thread:
+        shipping, orders_meanwhile = thread.submit(visitor.post, "/orders/1/ship"), 0
+        while not shipping.done():
+            assert visitor.post("/orders", email="b@x.org", cents=5).status == 200
+            orders_meanwhile += 1
+
+    assert (shipping.result().status, shipping.result().headers["Retry-After"]) == (503, "10")
+    assert outage == "stop" or orders_meanwhile > 3
 
 
 @pytest.mark.long
