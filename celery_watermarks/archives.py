@@ -30,6 +30,10 @@ class Selection:
     """The names of their classes."""
     since: float | None = None
     until: float | None = None
+    tenants: Sequence[str] = ()
+    """An empty name stands for the letters that have no tenant."""
+    text: str = ""
+    """As `dead_letters/searching.py` defines a search."""
 
 
 class Archive(Protocol):

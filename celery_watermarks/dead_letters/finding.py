@@ -11,7 +11,8 @@ from celery import Celery
 
 from celery_watermarks import apps, archives
 from celery_watermarks.archives import Selection
-from celery_watermarks.dead_letters.summaries import task_name_of
+from celery_watermarks.dead_letters import searching
+from celery_watermarks.dead_letters.summaries import task_name_of, tenant_in
 from celery_watermarks.records import Letter
 
 
@@ -41,6 +42,10 @@ def task_of(letter: Letter) -> str | None:
     return task_name_of(letter.envelope, letter.task_id)
 
 
+def tenant_of(letter: Letter) -> str:
+    return tenant_in(letter.envelope, letter.task_id)
+
+
 def _age(letter: Letter) -> float:
     return letter.buried_at
 
@@ -59,14 +64,16 @@ def _in_redis(app: Celery, selection: Selection) -> Iterator[Letter]:
         letters = heapq.merge(*of_each, key=_age)
     if (until := selection.until) is not None:
         letters = takewhile(lambda letter: letter.buried_at <= until, letters)
-    return (letter for letter in letters if _matches(letter, selection))
+    return (letter for letter in letters if _matches(app, letter, selection))
 
 
-def _matches(letter: Letter, selection: Selection) -> bool:
+def _matches(app: Celery, letter: Letter, selection: Selection) -> bool:
     return (
         (not selection.ids or letter.id in selection.ids or letter.task_id in selection.ids)
         and (not selection.reasons or letter.reason in selection.reasons)
         and (not selection.exceptions or letter.exception in selection.exceptions)
         and letter.buried_at >= (selection.since or 0)
         and (not selection.tasks or task_of(letter) in selection.tasks)
+        and (not selection.tenants or tenant_of(letter) in selection.tenants)
+        and (not selection.text or searching.matches(app, letter, selection.text))
     )

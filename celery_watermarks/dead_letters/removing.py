@@ -16,15 +16,22 @@ from celery_watermarks.records import Letter
 _PAGE = 100
 
 GONE = "already replayed or discarded"
+IN_DOUBT = "perhaps sent, but still listed. A replay sends none twice to a watermarks:// broker"
 
 Progress = Callable[[int], object]
 
 
 @dataclass
 class Outcome:
+    """What became of some letters. A caller that passes one in can read it after an error too."""
+
     done: int = 0
     left: Counter[str] = field(default_factory=Counter)
     """Why the others did not go, and how many for each cause."""
+    in_doubt: int = 0
+    """Still letters, though they may have been sent: an outage cut their replay short."""
+    deferred: list[Letter] = field(default_factory=list)
+    """Those that found no room in a replay that waits for it. They are not in `left`."""
 
     def add(self, done: int, of: int, cause: str = GONE) -> None:
         self.done += done
@@ -89,8 +96,14 @@ def remove(
     return archive.remove(queue, ids)
 
 
-def discard(app: Celery, letters: Iterable[Letter], *, progress: Progress | None = None) -> Outcome:
-    outcome = Outcome()
+def discard(
+    app: Celery,
+    letters: Iterable[Letter],
+    *,
+    progress: Progress | None = None,
+    outcome: Outcome | None = None,
+) -> Outcome:
+    outcome = outcome or Outcome()
     for page in pages(letters, progress):
         queue, ids, in_redis = page[0].queue, _ids(page), []
         try:

@@ -9,7 +9,13 @@ from typing import Any
 from celery import Celery
 
 from celery_watermarks.dead_letters.reviving import HISTORY, earlier_deaths
-from celery_watermarks.dead_letters.summaries import as_text, redactor, summarise
+from celery_watermarks.dead_letters.summaries import (
+    TENANT_HEADER,
+    as_text,
+    redactor,
+    summarise,
+    tenant_in,
+)
 from celery_watermarks.records import Letter
 
 CHORD_WARNING = (
@@ -17,7 +23,7 @@ CHORD_WARNING = (
     "failed, its body will not run."
 )
 
-_SHOWN_ELSEWHERE = ("task", "id", "argsrepr", "kwargsrepr", HISTORY)
+_SHOWN_ELSEWHERE = ("task", "id", "argsrepr", "kwargsrepr", HISTORY, TENANT_HEADER)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class LetterView:
     task: str | None
     task_id: str
     queue: str
+    tenant: str | None
     reason: str
     exception: str
     detail: str
@@ -46,13 +53,14 @@ class LetterView:
 
 
 def view(app: Celery, letter: Letter) -> LetterView:
-    summary = summarise(app, letter.envelope, letter.task_id)
+    summary = summarise(app, letter.envelope, letter.task_id, whole=True)
     redact = redactor(app, summary.task)
     return LetterView(
         id=letter.id,
         task=summary.task,
         task_id=letter.task_id,
         queue=letter.queue,
+        tenant=redact(as_text(tenant_in(letter.envelope, letter.task_id))) or None,
         reason=letter.reason,
         exception=letter.exception,
         detail=redact(letter.detail),

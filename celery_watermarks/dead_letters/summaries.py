@@ -12,10 +12,13 @@ from celery import Celery
 from kombu.utils.imports import symbol_by_name
 
 from celery_watermarks import values
+from celery_watermarks.dead_letters.arguments import uncut
 from celery_watermarks.mailboxes.showing import show
 from celery_watermarks.transport import codec
 
 logger = logging.getLogger("celery_watermarks")
+
+TENANT_HEADER = "watermarks_tenant"
 
 _LONGEST_TEXT = 2_000
 _LARGEST_BODY_READ = 1_000_000
@@ -63,9 +66,17 @@ def task_name_of(stored: bytes, task_id: str) -> str | None:
     return shown.route if (shown := show(stored)) else None
 
 
-def summarise(app: Celery, stored: bytes, task_id: str) -> Summary:
+def tenant_in(stored: bytes, task_id: str) -> str:
+    """Empty if the message has none."""
+    opened = _open(stored, task_id)
+    tenant = opened.headers.get(TENANT_HEADER) if opened else None
+    return tenant if isinstance(tenant, str) else ""
+
+
+def summarise(app: Celery, stored: bytes, task_id: str, *, whole: bool = False) -> Summary:
+    """The arguments are cut short, as for a list, unless `whole`."""
     if not (opened := _open(stored, task_id)):
-        return summarise_mail(app, stored)
+        return summarise_mail(app, stored, whole=whole)
     task, headers, body = _task_name(opened), opened.headers, _json_body(opened)
     args, kwargs, embedded = body, None, None
     if task and isinstance(body, list) and len(body) == 3:
@@ -73,18 +84,19 @@ def summarise(app: Celery, stored: bytes, task_id: str) -> Summary:
     elif task and isinstance(body, dict):
         args, kwargs, embedded = body.get("args"), body.get("kwargs"), body
     redact = redactor(app, task)
-    shown = [
-        None if value is None else redact(as_text(value))[:_LONGEST_TEXT]
-        for value in (headers.get("argsrepr", args), headers.get("kwargsrepr", kwargs))
-    ]
+    given = [headers.get("argsrepr", args), headers.get("kwargsrepr", kwargs)]
+    if whole:
+        given = [uncut(given[0], args), uncut(given[1], kwargs)]
+    longest = None if whole else _LONGEST_TEXT
+    shown = [None if value is None else redact(as_text(value))[:longest] for value in given]
     in_chord = _names_a_chord(embedded) if isinstance(embedded, dict) else headers.get("group")
     return Summary(task, shown[0], shown[1], bool(in_chord), headers)
 
 
-def summarise_mail(app: Celery, stored: bytes) -> Summary:
+def summarise_mail(app: Celery, stored: bytes, *, whole: bool = False) -> Summary:
     if not (shown := show(stored)):
         return Summary()
-    args = redactor(app, shown.route)(as_text(shown.payload))[:_LONGEST_TEXT]
+    args = redactor(app, shown.route)(as_text(shown.payload))[: None if whole else _LONGEST_TEXT]
     return Summary(shown.route, args, headers=shown.headers)
 
 

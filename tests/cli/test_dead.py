@@ -1,4 +1,7 @@
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from celery import chord
@@ -6,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from celery_watermarks.cli.times import seconds_in
+from celery_watermarks.dead_letters import IN_DOUBT, reviving
 from tests.support.burying import bury
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -108,3 +113,78 @@ def test_durations_add_up(hours, minutes, form):
 @given(st.text() | st.from_regex(r"[\d. smhdw]+", fullmatch=True))
 def test_any_text_is_a_duration_or_none(typed):
     assert (seconds_in(typed) or 0) >= 0
+
+
+def test_it_selects_by_tenant_text_and_until_and_a_replay_keeps_the_tenant(project):
+    signature = project.note.s({"a": {"b": {"c": "Müller"}}})
+    ids = bury(project, signature.set(headers={"watermarks_tenant": "[bold]acme"}))
+
+    for option in (("--tenant", "[bold]acme"), ("--text", "MÜLLER note")):
+        assert [letter["task_id"] for letter in listed(project, *option)] == ids
+    assert (len(listed(project, "--tenant", "")), listed(project, "--until", "1h")) == (5, [])
+    assert "[bold]acme" in project.watermarks("dead", "list").stdout
+    assert project.watermarks("dead", "discard", "--text", " ", "--yes").exit_code == 2
+
+    project.watermarks("dead", "replay", "--tenant", "[bold]acme", "--yes")
+    with project.app.connection() as connection:
+        message = connection.default_channel.basic_get("celery")
+        assert message.headers["watermarks_tenant"] == "[bold]acme"
+
+
+def test_list_groups_by_cause(project):
+    causes = listed(project, "--by-cause")
+    table = project.watermarks("dead", "list", "--by-cause").stdout.splitlines()
+
+    assert [(one["letters"], one["task"]) for one in causes] == [
+        (3, "noop"),
+        (1, "add"),
+        (1, "note"),
+    ]
+    assert table[1].split()[:4] == ["3", "noop", "small", "rejected"]
+
+
+def test_a_replay_warns_of_a_queue_that_nothing_consumes(project):
+    ran = project.watermarks("dead", "replay", "--all", "--to", "celry", input="n\n")
+
+    assert "Nothing consumes queue 'celry'" in ran.stderr
+    assert "Did you mean 'celery'?" in ran.stderr
+
+
+def test_a_paced_replay_takes_its_time(project):
+    assert "no rate" in project.watermarks("dead", "replay", "--all", "--rate", "0/s").stderr
+    began = time.monotonic()
+
+    project.watermarks("dead", "replay", "--all", "--force", "--rate", "5/s", "--yes")
+
+    assert time.monotonic() - began >= 4 / 5
+    assert listed(project) == []
+
+
+def test_a_replay_waits_for_room_and_a_full_queue_holds_up_no_other(project):
+    ids = bury(project, project.noop.s().set(queue="zebra"))
+    assert project.watermarks("dead", "replay", "--all", "--wait", "--force").exit_code == 2
+    with ThreadPoolExecutor(1) as thread, project.app.connection() as connection:
+        running = thread.submit(project.watermarks, "dead", "replay", "--all", "--wait", "--yes")
+        for queue, id in zip(["zebra", *["small"] * 3], ids + project.ids[2:], strict=True):
+            message = wait_for(partial(connection.default_channel.basic_get, queue))
+            message.ack()
+            assert message.headers["id"] == id
+
+    assert "Replayed 6 of 6" in running.result().stdout
+    assert not project.status("small").counters.get("refused")
+
+
+def test_an_outage_ends_a_replay_with_true_counts(project, server, monkeypatch):
+    revive = reviving.revive
+
+    def revive_until_the_outage(letter, *arguments):
+        if letter.task_id == project.ids[3]:
+            server.stop()
+        return revive(letter, *arguments)
+
+    monkeypatch.setattr(reviving, "revive", revive_until_the_outage)
+    ran = project.watermarks("dead", "replay", "--all", "--force", "--yes", "--json")
+
+    outcome = json.loads(ran.stdout)
+    assert (ran.exit_code, outcome["replayed"], outcome["left"].pop(IN_DOUBT)) == (1, 2, 2)
+    assert list(outcome["left"].values()) == [1]

@@ -1,5 +1,8 @@
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
+from decimal import Decimal
+from uuid import uuid4
 
 import pytest
 from kombu import Queue
@@ -182,3 +185,30 @@ def test_removing_letters_while_they_are_read_reaches_every_page(make_project):
     dead_letters.discard(project.app, dead_letters.select(project.app, dead_letters.Selection()))
 
     assert project.status().dead == 0
+
+
+def test_arguments_that_celery_cut_are_shown_whole_unless_they_were_hidden(make_project):
+    project = make_project(watermarks_redact=hide_cards)
+    deep = {"data": {"object": {"order": {"id": "ORD-5", "card": "4111!"}}}}
+    typed = (uuid4(), Decimal("1.50"), datetime.now(timezone.utc), {7: (1,)}, "it's")
+    shown = [
+        project.note.s(deep),
+        project.note.s(name=deep),
+        project.note.s("x" * 3000 + "ORD-5"),
+        project.add.s(list(range(1000)), "ORD-5"),
+        project.app.signature("any", [*typed, deep]),
+    ]
+    hidden = [
+        project.note.s(deep).set(argsrepr="(...)"),
+        project.note.s("ORD-5").set(argsrepr="('...',)"),
+        project.add.s(1, "ORD-5").set(argsrepr="(1, ...)"),
+        project.note.s(name="ORD-5").set(kwargsrepr="{...}"),
+    ]
+    ids = bury(project, *shown, *hidden)
+
+    views = [str(dead_letters.view(project.app, letter)) for letter in dead(project)]
+
+    assert ["ORD-5" in view for view in views] == [True] * len(shown) + [False] * len(hidden)
+    assert [letter.task_id for letter in dead(project, text="ORD-5")] == ids[: len(shown)]
+    assert not any("4111!" in view for view in views)
+    assert dead(project, text="4111!") == []

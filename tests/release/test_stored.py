@@ -79,6 +79,7 @@ def test_it_opens_and_drains(release, server, tmp_path):
         expected = EXPECTED | {"parked"}
         assert TRACEBACK in python("-c", TRACEBACKS)
 
+    assert len(watermarks("dead", "list", "--text", "LETTER note", "--tenant", "")) == 2
     assert watermarks("dead", "replay", "--all", "--yes")["replayed"] == 2
     watermarks("resume", "paused")
     watermarks("set", "full", "--hard", "5")

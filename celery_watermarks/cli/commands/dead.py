@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections import Counter
-from collections.abc import Callable
-from functools import partial, wraps
+from collections.abc import Callable, Iterable
+from functools import wraps
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from celery import Celery
 
 from celery_watermarks import dead_letters
 from celery_watermarks.cli import output, times
+from celery_watermarks.cli.letter_orders import Order
 from celery_watermarks.records import REASONS
 
-command = click.Group("dead", help="List, show, replay and discard dead letters.")
+T = TypeVar("T")
 
-_BAR_FROM = 200
+command = click.Group("dead", help="List, show, replay and discard dead letters.")
 
 
 def _selecting(function: Callable[..., None]) -> Callable[..., None]:
@@ -33,13 +33,19 @@ def _selecting(function: Callable[..., None]) -> Callable[..., None]:
         "--exception", "exceptions", multiple=True, metavar="CLASS", help="Only this error's."
     )
     @click.option("--since", type=times.Moment(), help="Buried since: 2h, or an ISO time.")
+    @click.option("--until", type=times.Moment(), help="Buried until: 30m, or an ISO time.")
+    @click.option("--tenant", "tenants", multiple=True, metavar="NAME", help="Only this tenant's.")
+    @click.option(
+        "--text", default="", metavar="WORDS", help="Only those with all these words, in any case."
+    )
     @click.option("--all", "everything", is_flag=True, help="Every letter.")
     @output.json_option
     @click.pass_context
     @wraps(function)
     def with_selection(ctx: click.Context, /, everything: bool, **options: Any) -> None:
-        names = ("ids", "tasks", "queues", "reasons", "exceptions", "since")
+        names = [field.name for field in dataclasses.fields(dead_letters.Selection)]
         given = {name: options.pop(name) for name in names}
+        given["text"] = given["text"].strip()
         if not everything and not any(given.values()) and ctx.info_name != "list":
             raise click.UsageError("Name the letters: by id, with a filter, or with --all.")
         function(output.app_of(ctx), dead_letters.Selection(**given), **options)
@@ -59,37 +65,71 @@ def _confirmed(function: Callable[..., None]) -> Callable[..., None]:
     return dry_run(click.option("--yes", "-y", is_flag=True, help="Do not ask.")(function))
 
 
-def _page_of(
-    app: Celery, selection: dead_letters.Selection, limit: int | None, page: int, as_json: bool
-) -> list[dead_letters.LetterView]:
+def _page_of(found: Iterable[T], limit: int | None, page: int, as_json: bool) -> list[T]:
     size = limit or (sys.maxsize - 1 if as_json and page == 1 else 100)
-    found = islice(dead_letters.select(app, selection), (page - 1) * size, page * size + 1)
-    views = [dead_letters.view(app, letter) for letter in found]
-    if len(views) > size:
+    some = list(islice(found, (page - 1) * size, page * size + 1))
+    if len(some) > size:
         click.echo(f"There are more: see --page {page + 1}.", err=True)
-    return views[:size]
+    return some[:size]
+
+
+def _views(
+    app: Celery, selection: dead_letters.Selection, **paging: Any
+) -> list[dead_letters.LetterView]:
+    letters = _page_of(dead_letters.select(app, selection), **paging)
+    return [dead_letters.view(app, letter) for letter in letters]
 
 
 @command.command("list")
 @_selecting
+@click.option("--by-cause", is_flag=True, help="A line for each task, reason and exception.")
 @_paged
 def list_letters(
-    app: Celery, selection: dead_letters.Selection, as_json: bool, **paging: Any
+    app: Celery, selection: dead_letters.Selection, by_cause: bool, **paging: Any
 ) -> None:
     """List dead letters, oldest first."""
-    views = _page_of(app, selection, as_json=as_json, **paging)
+    if by_cause:
+        causes = dead_letters.by_cause(app, dead_letters.select(app, selection))
+        _print(_page_of(causes, **paging), _print_causes, paging["as_json"])
+    else:
+        _print(_views(app, selection, **paging), _print_letters, paging["as_json"])
+
+
+def _print(found: list[T], print_table: Callable[[list[T]], None], as_json: bool) -> None:
     if as_json:
-        output.print_json(views)
-    elif views:
-        output.print_table(
-            ("ID", "BURIED", "QUEUE", "TASK", "REASON", "CAUSE"),
-            (
-                (v.id, v.buried_at, v.queue, v.task, v.reason, _cause(v.exception, v.detail))
-                for v in views
-            ),
-        )
+        output.print_json(found)
+    elif found:
+        print_table(found)
     else:
         click.echo("No dead letters.")
+
+
+def _print_letters(views: list[dead_letters.LetterView]) -> None:
+    columns: dict[str, list[Any]] = {
+        "ID": [view.id for view in views],
+        "BURIED": [view.buried_at for view in views],
+        "QUEUE": [view.queue for view in views],
+        "TENANT": [view.tenant for view in views],
+        "TASK": [view.task for view in views],
+        "REASON": [view.reason for view in views],
+        "CAUSE": [_cause(view.exception, view.detail) for view in views],
+    }
+    if not any(columns["TENANT"]):
+        del columns["TENANT"]
+    output.print_table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _print_causes(causes: list[dead_letters.Cause]) -> None:
+    output.print_table(
+        ("LETTERS", "TASK", "QUEUE", "REASON", "FIRST", "LAST", "LATEST CAUSE"),
+        (
+            (
+                *(one.letters, one.task, ", ".join(one.queues), one.reason),
+                *(one.first_at, one.last_at, _cause(one.exception, one.last_detail)),
+            )
+            for one in causes
+        ),
+    )
 
 
 @command.command("show")
@@ -97,7 +137,7 @@ def list_letters(
 @_paged
 def show(app: Celery, selection: dead_letters.Selection, as_json: bool, **paging: Any) -> None:
     """Show all that is known of dead letters."""
-    if not (views := _page_of(app, selection, as_json=as_json, **paging)):
+    if not (views := _views(app, selection, as_json=as_json, **paging)):
         raise click.ClickException("No dead letter matches. See `watermarks dead list`.")
     if as_json:
         output.print_json(views[0] if len(selection.ids) == len(views) == 1 else views)
@@ -117,13 +157,24 @@ def show(app: Celery, selection: dead_letters.Selection, as_json: bool, **paging
 @_selecting
 @click.option("--to", metavar="QUEUE", help="Send them to this queue instead of their own.")
 @click.option("--force", is_flag=True, help="Pass the hard mark.")
+@click.option("--rate", metavar="N/s", help="Send no faster than this: 10/s, 100/m or 500/h.")
+@click.option("--wait", is_flag=True, help="Wait for room, rather than stop at the hard mark.")
 @_confirmed
 def replay(
-    app: Celery, selection: dead_letters.Selection, to: str | None, force: bool, **options: Any
+    app: Celery,
+    selection: dead_letters.Selection,
+    to: str | None,
+    force: bool,
+    rate: str | None,
+    wait: bool,
+    **options: Any,
 ) -> None:
     """Send dead letters again."""
-    action = partial(dead_letters.replay, to=to, force=force)
-    _act(app, selection, action, "replay", **options)
+    if force and wait:
+        raise click.UsageError("--force passes the hard mark, so there is nothing to --wait for.")
+    dead_letters.check_target(to)
+    a_second = None if rate is None else dead_letters.rate_in(rate)
+    Order(app, selection, "replay", to, force, a_second, wait).give(**options)
 
 
 @command.command("discard")
@@ -131,60 +182,7 @@ def replay(
 @_confirmed
 def discard(app: Celery, selection: dead_letters.Selection, **options: Any) -> None:
     """Delete dead letters for good."""
-    _act(app, selection, dead_letters.discard, "discard", **options)
-
-
-def _act(
-    app: Celery,
-    selection: dead_letters.Selection,
-    action: Callable[..., dead_letters.Outcome],
-    verb: str,
-    as_json: bool,
-    dry_run: bool,
-    yes: bool,
-) -> None:
-    counted, in_chords = set(), 0
-    by_task: Counter[str] = Counter()
-    newest = 0.0
-    for letter in dead_letters.select(app, selection):
-        view = dead_letters.view(app, letter)
-        counted.add((letter.queue, letter.id))
-        by_task[f"{view.task or 'no task'} ({view.reason})"] += 1
-        in_chords += view.may_be_in_chord
-        newest = letter.buried_at
-    if selection.ids and not counted:
-        raise click.ClickException("No dead letter matches. See `watermarks dead list`.")
-    for kind, count in by_task.most_common(10):
-        click.echo(f"{count:>8,}  {output.printable(kind)}", err=True)
-    if in_chords and verb == "replay":
-        click.echo(f"{in_chords:,} may belong to a chord. {dead_letters.CHORD_WARNING}", err=True)
-
-    outcome = dead_letters.Outcome()
-    if counted and not dry_run:
-        if not yes:
-            click.confirm(f"{verb.title()} {_letters(len(counted))}?", abort=True, err=True)
-        # Only what was confirmed: a task that dies again meanwhile is a new letter.
-        again = dead_letters.select(app, dataclasses.replace(selection, until=newest))
-        chosen = (letter for letter in again if (letter.queue, letter.id) in counted)
-        with output.progress_bar(len(counted), shown=len(counted) >= _BAR_FROM) as advance:
-            outcome = action(app, chosen, progress=advance)
-        outcome.add(0, len(counted) - outcome.done - outcome.left.total())
-
-    if as_json:
-        totals = {"matched": len(counted), f"{verb}ed": outcome.done, "left": outcome.left}
-        output.print_json({**totals, "dry_run": dry_run})
-    elif dry_run:
-        click.echo(f"Would {verb} {_letters(len(counted))}.")
-    else:
-        click.echo(f"{verb.title()}ed {outcome.done:,} of {_letters(len(counted))}.")
-        for cause, count in outcome.left.items():
-            click.echo(f"{count:>8,}  {output.printable(cause)}")
-    if set(outcome.left) - {dead_letters.GONE}:
-        click.get_current_context().exit(1)
-
-
-def _letters(count: int) -> str:
-    return f"{count:,} dead letter{'s' * (count != 1)}"
+    Order(app, selection, "discard").give(**options)
 
 
 def _cause(exception: str, detail: str) -> str:

@@ -7,12 +7,13 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import django
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import PermissionDenied
 from django.db import connections, router
-from django.http import HttpRequest
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import urlencode
@@ -28,6 +29,9 @@ else:
 
 Route = tuple[str, Callable[..., Any], str]
 
+KEPT = "_changelist_filters"
+"""Django's name for the parameter in which other pages carry a list's filters and search."""
+
 
 def _closed_to_tenants(view: Callable[..., Any]) -> Callable[..., Any]:
     """Under django-tenants the pages show every tenant's tasks, so no tenant may see them."""
@@ -39,6 +43,10 @@ def _closed_to_tenants(view: Callable[..., Any]) -> Callable[..., Any]:
         return view(*args, **kwargs)
 
     return guarded
+
+
+def _content_type(model: Any) -> ContentType:
+    return ContentType.objects.get_for_model(model, for_concrete_model=False)
 
 
 class Page(ModelAdmin):
@@ -92,6 +100,20 @@ class Page(ModelAdmin):
         address = reverse(view, args=args, current_app=self.admin_site.name)
         return f"{address}?{urlencode(query, doseq=True)}" if query else address
 
+    def kept(self, request: HttpRequest) -> dict[str, str]:
+        """The query that passes on the filters with which this page was reached."""
+        return {KEPT: filters} if (filters := request.GET.get(KEPT)) else {}
+
+    def list_url(self, request: HttpRequest, model: str | None = None) -> str:
+        """The list that the operator came from, as it was filtered."""
+        filters = QueryDict(request.GET.get(KEPT)).urlencode()
+        return self.url("changelist", model=model) + f"?{filters}" * bool(filters)
+
+    def not_posted(self, request: HttpRequest, address: str) -> HttpResponse:
+        """For a GET of a button's address, which is where a lapsed login leads after signing in."""
+        messages.warning(request, "Nothing was changed. If you had to sign in, press it again.")
+        return HttpResponseRedirect(address)
+
     def render(
         self, request: HttpRequest, template: str, title: str, /, **context: Any
     ) -> TemplateResponse:
@@ -102,16 +124,20 @@ class Page(ModelAdmin):
             self.opts.app_config.verbose_name: reverse(
                 "admin:app_list", args=of_app, current_app=self.admin_site.name
             ),
-            capfirst(self.opts.verbose_name_plural): self.url("changelist"),
+            capfirst(self.opts.verbose_name_plural): context.get("crumb") or self.list_url(request),
         }
         shared = {
             "title": title,
             "opts": self.opts,
+            "list_url": self.list_url(request),
             "crumbs": [crumb for crumb in crumbs.items() if crumb[0] != title],
             "crumbs_are_a_list": django.VERSION >= (6, 1),
         }
         context = {**self.admin_site.each_context(request), **shared, **context}
         return TemplateResponse(request, f"admin/watermarks/{template}.html", context)
+
+    def log_entries(self, model: Any = None) -> QuerySet[LogEntry]:
+        return LogEntry.objects.filter(content_type=_content_type(model or self.model))
 
     def log(
         self,
@@ -123,7 +149,7 @@ class Page(ModelAdmin):
         flag: int = CHANGE,
     ) -> None:
         """An entry in the admin's log for each id and name."""
-        kind = ContentType.objects.get_for_model(model or self.model, for_concrete_model=False)
+        kind = _content_type(model or self.model)
         shared = {"user_id": request.user.pk, "content_type_id": kind.pk, "action_flag": flag}
         # That table is the project's, and on MySQL it may be `utf8mb3`.
         is_mysql = connections[router.db_for_write(LogEntry)].vendor == "mysql"

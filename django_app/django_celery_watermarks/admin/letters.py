@@ -10,13 +10,14 @@ from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html
+from django.utils.http import urlencode
 
 from celery_watermarks import ConfigurationError, WatermarksError, dead_letters
 from django_celery_watermarks import conf
 from django_celery_watermarks.admin import base, cells, confirming
-from django_celery_watermarks.admin.letter_filters import FILTERS, PARAMETERS
+from django_celery_watermarks.admin.letter_filters import PARAMETERS, NoTime, criteria_in
 from django_celery_watermarks.admin.letter_list import LetterList
-from django_celery_watermarks.letters import jobs, rows
+from django_celery_watermarks.letters import indexing, jobs, rows
 from django_celery_watermarks.letters.models import DeadLetter
 from django_celery_watermarks.templatetags.watermarks_admin import age, dotted
 from django_celery_watermarks.text import storable
@@ -28,12 +29,9 @@ class LetterAdmin(base.Page):
     actions = ("replay_selected", "discard_selected")
     change_list_template = "admin/watermarks/letters.html"
     list_display = ("task_name", "arguments", "cause", "queue", "buried")
-    list_filter = FILTERS
     ordering = ("-buried_at",)
     search_fields = ("task_id",)
-    search_help_text = (
-        "A task's id, part of its name or exception, or text in its arguments or error."
-    )
+    search_help_text = "Words in a task's name, arguments or error, or the start of an id."
     sortable_by = ("buried",)
 
     def routes(self) -> Sequence[base.Route]:
@@ -53,9 +51,17 @@ class LetterAdmin(base.Page):
         self.require(request)
         if (action := request.POST.get("action")) in self.actions:
             self.require(request, action.replace("_selected", "_deadletter"))
+        try:
+            criteria = criteria_in(request.GET)
+        except NoTime as error:
+            messages.error(request, storable(str(error)))
+            others = {k: str(v) for k, v in request.GET.items() if k not in ("buried", "until")}
+            return HttpResponseRedirect(f"{request.path}?{urlencode(others)}")
+        needs_index = criteria.text or criteria.tenant is not None
         context = {
             "title": "Dead letters",
             "note": _fetch_from_redis(),
+            "is_indexing": needs_index and indexing.index_some(conf.celery_app()),
             "jobs": jobs.table().filter(finished_at=None).order_by("pk")[:5],
             **self._powers(request),
         }
@@ -65,14 +71,16 @@ class LetterAdmin(base.Page):
         self.require(request)
         if not (row := rows.table().filter(pk=object_id).first()):
             messages.warning(request, f"That dead letter was {dead_letters.GONE}.")
-            return HttpResponseRedirect(self.url("changelist"))
+            return HttpResponseRedirect(self.list_url(request))
         try:
             letter = dead_letters.view(conf.celery_app(), rows.letter_of(row))
         except ConfigurationError as error:
             messages.error(request, str(error))
-            return HttpResponseRedirect(self.url("changelist"))
+            return HttpResponseRedirect(self.list_url(request))
         alike = self.url("changelist", task=row.task, exception=row.exception, each=1)
         context = {"row": row, "letter": letter, "alike": alike, **self._powers(request)}
+        context["act"] = urlencode({"id": row.pk, **self.kept(request)})
+        context["of_tenant"] = row.tenant and self.url("changelist", tenant=row.tenant)
         # A template would take a header named "items" for the dictionary's method.
         context["headers"] = list(letter.headers.items())
         return self.render(request, "letter", row.task or "Dead letter", **context)
@@ -106,7 +114,8 @@ class LetterAdmin(base.Page):
         query: dict[str, Any] = {k: v for k, v in request.GET.items() if k in PARAMETERS}
         if request.POST.get("select_across") != "1":
             query = {"id": request.POST.getlist(ACTION_CHECKBOX_NAME)}
-        return HttpResponseRedirect(self.url(action, **query))
+        kept = {base.KEPT: request.GET.urlencode()} if request.GET else {}
+        return HttpResponseRedirect(self.url(action, **query, **kept))
 
     def _powers(self, request: HttpRequest) -> dict[str, bool]:
         return {

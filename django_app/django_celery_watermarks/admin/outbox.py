@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from django.contrib import admin
-from django.contrib.admin.options import IncorrectLookupParameters
-from django.contrib.admin.views.main import ChangeList
+from django.core.paginator import Paginator
 from django.db import router
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
-from django.utils.html import format_html
 
 from celery_watermarks.units import duration
 from django_celery_watermarks import conf
 from django_celery_watermarks.admin import base, cells
-from django_celery_watermarks.models import OutboxMessage
-from django_celery_watermarks.templatetags.watermarks_admin import age, dotted
+from django_celery_watermarks.models import OutboxMessage, RelayHeartbeat
+from django_celery_watermarks.relay import heartbeats
 
-_UNTENDED_SECONDS = 10
+# A relay beats every 10 s, or after each poll if that is longer.
+_LATE_AFTER_SECONDS = 20
+_LONGEST_ERROR = 500
 
 
 def _alias_in(request: HttpRequest) -> str:
@@ -30,70 +31,62 @@ def _alias_in(request: HttpRequest) -> str:
     return str(next(alias for alias in (given, usual, *aliases) if alias in aliases))
 
 
-class _OutboxList(ChangeList):
-    def get_filters_params(self, params: Any = None) -> Any:
-        if super().get_filters_params(params).keys() - {"database"}:
-            raise IncorrectLookupParameters
-        return {}
+@dataclass(frozen=True)
+class _Relays:
+    """What the heartbeats of one database say, the latest first."""
 
-    def get_ordering(self, request: HttpRequest, queryset: Any) -> list[Any]:
-        """The relay's, which is the only one that has an index."""
-        return list(queryset.query.order_by)
+    running: Sequence[RelayHeartbeat]
+
+    @property
+    def fault(self) -> str:
+        """Why nothing can be delivered, if every relay says so."""
+        is_held_up = self.running and all(relay.fault for relay in self.running)
+        return cells.redacted("", self.running[0].fault)[:_LONGEST_ERROR] if is_held_up else ""
+
+    @property
+    def silent_for(self) -> float | None:
+        """Seconds, if it is longer than a relay that works would take."""
+        if not self.running:
+            return None
+        seconds = (timezone.now() - self.running[0].seen_at).total_seconds()
+        return seconds if seconds > _LATE_AFTER_SECONDS + conf.options().poll_seconds else None
+
+    def why(self, row: OutboxMessage) -> tuple[str, str]:
+        """Why a row waits now, and the error of its last try if that still explains anything."""
+        error = cells.redacted(row.task, row.last_error)[:_LONGEST_ERROR]
+        if row.attempts and row.next_attempt_at:
+            pause = duration(max((row.next_attempt_at - timezone.now()).total_seconds(), 0))
+            then = f"The next is in {pause}." if self.running else "The next needs a relay."
+            return f"Attempt {row.attempts} failed. {then}", error
+        if not self.running:
+            return "No relay is running.", ""
+        if self.fault:
+            return "The broker cannot take it for now.", ""
+        if self.silent_for:
+            return "The relay does not answer.", ""
+        if row.paced_for:
+            return "It is paced, and waits for room in its queue.", ""
+        if error:
+            return "The broker did not take it at the last try.", error
+        return "The relay has not reached it yet.", ""
 
 
 class OutboxAdmin(base.Page):
-    change_list_template = "admin/watermarks/outbox.html"
-    list_display = ("task_and_id", "arguments", "queue", "waited", "why")
-    list_display_links = None
-
-    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
-        return _OutboxList
-
-    def get_queryset(self, request: HttpRequest) -> Any:
-        pending = OutboxMessage.objects.using(_alias_in(request)).pending()
-        return pending.defer("envelope", "extras").annotate(head=cells.ENVELOPE_HEAD)
-
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         self.require(request)
         alias = _alias_in(request)
-        rows = OutboxMessage.objects.using(alias)
-        first = (
-            rows.pending().filter(paced_for="", last_error="", resends=0).only("created_at").first()
-        )
-        waited = (timezone.now() - first.created_at).total_seconds() if first else 0
+        rows, relays = OutboxMessage.objects.using(alias), _Relays(heartbeats.running(alias))
         backlog = rows.backlog()
-        # A relay that meets an outage says so on the rows that it tried, and leaves the rest.
-        has_tried = rows.pending().filter(paced_for="", attempts=0).exclude(last_error="").exists
+        pending = rows.pending().defer("envelope", "extras").annotate(head=cells.ENVELOPE_HEAD)
+        paginator = Paginator(pending, self.list_per_page)
+        paginator.count = backlog.pending
+        page = paginator.get_page(request.GET.get("p"))
         context = {
-            "title": "Outbox",
             "alias": alias,
             "aliases": conf.databases(),
             "backlog": backlog,
-            "is_untended": waited > _UNTENDED_SECONDS and not has_tried(),
+            "relays": relays,
+            "page": page,
+            "rows": [(row, cells.arguments(row), *relays.why(row)) for row in page],
         }
-        return super().changelist_view(request, {**context, **(extra_context or {})})
-
-    @admin.display(description="task")
-    def task_and_id(self, row: OutboxMessage) -> str:
-        return format_html('<b>{}</b><div class="wm-quiet">{}</div>', dotted(row.task), row.task_id)
-
-    def arguments(self, row: OutboxMessage) -> str:
-        return cells.arguments(row)
-
-    @admin.display(description="age")
-    def waited(self, row: OutboxMessage) -> str:
-        return age(row.created_at)
-
-    @admin.display(description="why it waits")
-    def why(self, row: OutboxMessage) -> str:
-        if row.attempts and row.next_attempt_at:
-            pause = duration(max((row.next_attempt_at - timezone.now()).total_seconds(), 0))
-            reason = f"Attempt {row.attempts} failed. The next is in {pause}."
-        elif row.paced_for:
-            reason = "It is paced, and waits for room in its queue."
-        elif row.last_error:
-            reason = "The broker cannot take it for now."
-        else:
-            reason = "The relay has not reached it yet."
-        error = cells.redacted(row.task, row.last_error)[:500]
-        return format_html('{}<div class="wm-quiet">{}</div>', reason, error)
+        return self.render(request, "outbox", "Outbox messages", **context, **(extra_context or {}))

@@ -2,71 +2,36 @@
 
 from __future__ import annotations
 
-import glob
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from celery import Celery
-from django import forms
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.http import urlencode
 
 from celery_watermarks import ConfigurationError, StoreUnavailable, WatermarksError, queue_status
-from celery_watermarks.operations import control
 from celery_watermarks.records import QueueStatus
 from django_celery_watermarks import conf
-from django_celery_watermarks.admin import base
-from django_celery_watermarks.admin.queue_rows import QueueRow
+from django_celery_watermarks.admin import base, queue_orders, queue_rows
+from django_celery_watermarks.admin.override_form import OverrideForm
 from django_celery_watermarks.text import storable, storable_name
 
-Order = Callable[[Celery, QueueStatus], str]
+Order = Callable[[Celery, QueueStatus, Mapping[str, Any]], str]
 
-_MARKS = ("soft", "hard", "hard_bytes")
-
-
-class OverrideForm(forms.Form):
-    soft = forms.IntegerField(label="Soft mark", required=False, min_value=1)
-    hard = forms.IntegerField(label="Hard mark", required=False, min_value=0)
-    hard_bytes = forms.CharField(
-        label="Hard mark in bytes", required=False, help_text="Such as 200MB."
-    )
-    minutes = forms.IntegerField(
-        label="For how many minutes", min_value=1, max_value=30 * 24 * 60, initial=60
-    )
-
-
-def _pause(app: Celery, status: QueueStatus) -> str:
-    control.pause(app, status.name)
-    return "Paused. Sends are still accepted, and only control tasks run."
-
-
-def _resume(app: Celery, status: QueueStatus) -> str:
-    control.resume(app, status.name)
-    return "Resumed."
-
-
-def _clear(app: Celery, status: QueueStatus) -> str:
-    if not status.override:
-        raise ConfigurationError("The override has already ended.")
-    control.clear_override(app, status.override.pattern)
-    return f"Ended the override of {status.override.pattern!r}."
-
-
-def _override(given: dict[str, Any], app: Celery, status: QueueStatus) -> str:
-    marks = {name: None if given[name] == "" else given[name] for name in _MARKS}
-    pattern, earlier = glob.escape(status.name), status.override
-    kept = earlier.limits if earlier and earlier.pattern == pattern else {}
-    control.override(app, pattern, {**kept, **marks}, given["minutes"] * 60)
-    shown = ", ".join(f"{name} {'none' if mark is None else mark}" for name, mark in marks.items())
-    return f"Overrode the marks for {given['minutes']} min: {shown}."
+_BUTTONS: dict[str, Order] = {
+    "pause": queue_orders.pause,
+    "resume": queue_orders.resume,
+    "clear": queue_orders.end_override,
+}
+_ORDERS_SHOWN = 10
 
 
 class QueueAdmin(base.Page):
     def routes(self) -> Sequence[base.Route]:
-        orders = {"pause": _pause, "resume": _resume, "clear": _clear}
-        buttons = [(f"{n}/", partial(self.order_view, order), n) for n, order in orders.items()]
+        buttons = [(f"{n}/", partial(self.order_view, order), n) for n, order in _BUTTONS.items()]
         return [*buttons, ("override/", self.override_view, "override")]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
@@ -74,51 +39,64 @@ class QueueAdmin(base.Page):
         words = request.GET.get("q", "").strip()
         context: dict[str, Any] = {
             "words": words,
+            "kept": urlencode({base.KEPT: request.GET.urlencode()}) if request.GET else "",
             "may_control": self.may(request, "control_queue"),
             "may_see_letters": self.may(request, "view_deadletter"),
+            "orders": self.log_entries().select_related("user").order_by("-pk")[:_ORDERS_SHOWN],
         }
         try:
-            statuses = queue_status(conf.celery_app())
+            rows = queue_rows.trouble_first(queue_status(conf.celery_app()))
         except WatermarksError as error:
             context.update(fault=str(error), is_down=isinstance(error, StoreUnavailable))
         else:
-            found = [QueueRow(one) for one in statuses if words.lower() in one.name.lower()]
+            found = [row for row in rows if words.casefold() in row.status.name.casefold()]
             context["page"] = Paginator(found, self.list_per_page).get_page(request.GET.get("p"))
-            context["has_many"] = len(statuses) > self.list_per_page // 5
+            context["has_many"] = len(rows) > self.list_per_page // 5
+            context["summary"] = queue_rows.summary(rows)
         return self.render(request, "queues", "Queues", **context, **(extra_context or {}))
 
     def order_view(self, order: Order, request: HttpRequest) -> HttpResponse:
         self.require(request, "control_queue")
         if request.method != "POST":
-            return HttpResponseNotAllowed(["POST"])
+            return self.not_posted(request, self.list_url(request))
         try:
-            self._give(request, order, _status_of(request.POST.get("queue", "")))
+            self._give(request, order, request.POST.get("queue", ""), request.GET)
         except WatermarksError as error:
             messages.error(request, storable(str(error)))
-        return HttpResponseRedirect(self.url("changelist"))
+        return HttpResponseRedirect(self.list_url(request))
 
     def override_view(self, request: HttpRequest) -> HttpResponse:
         self.require(request, "control_queue")
-        try:
-            status = _status_of(request.GET.get("queue", ""))
-        except WatermarksError as error:
-            messages.error(request, storable(str(error)))
-            return HttpResponseRedirect(self.url("changelist"))
-        marks = {name: getattr(status, name) for name in _MARKS}
-        form = OverrideForm(request.POST if request.method == "POST" else None, initial=marks)
-        if form.is_valid():
+        key, status = request.GET.get("queue", ""), None
+        if request.method == "POST":
+            # Whatever goes wrong, an outage too, the form comes back with what was typed.
+            form = OverrideForm(request.POST)
             try:
-                self._give(request, partial(_override, form.cleaned_data), status)
-                return HttpResponseRedirect(self.url("changelist"))
+                if form.is_valid():
+                    self._give(request, queue_orders.override, key, form.cleaned_data)
+                    return HttpResponseRedirect(self.list_url(request))
             except WatermarksError as error:
                 form.add_error(None, storable(str(error)))
-        row = QueueRow(status)
-        return self.render(request, "override", f"Override {row.key}", form=form, row=row)
+        else:
+            try:
+                status = _status_of(key)
+            except WatermarksError as error:
+                messages.error(request, storable(str(error)))
+                return HttpResponseRedirect(self.list_url(request))
+            form = OverrideForm(initial=OverrideForm.marks_of(status))
+        return self.render(
+            request, "override", storable(f"Override {key}"), form=form, status=status
+        )
 
-    def _give(self, request: HttpRequest, order: Order, status: QueueStatus) -> None:
-        outcome, name = storable(order(conf.celery_app(), status)), storable_name(status.name)
-        self.log(request, [(name, name)], outcome)
-        messages.success(request, f"Queue {name}: {outcome}")
+    def _give(self, request: HttpRequest, order: Order, key: str, given: Mapping[str, Any]) -> None:
+        status = _status_of(key)
+        try:
+            outcome = storable(order(conf.celery_app(), status, given))
+        except queue_orders.NothingToDo as so_already:
+            messages.info(request, f"Queue {key}: {so_already}")
+        else:
+            self.log(request, [(key, key)], outcome)
+            messages.success(request, f"Queue {key}: {outcome}")
 
 
 def _status_of(key: str) -> QueueStatus:

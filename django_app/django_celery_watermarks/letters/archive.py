@@ -17,7 +17,7 @@ from django.db import transaction
 from celery_watermarks.archives import ArchiveUnavailable, Selection
 from celery_watermarks.records import Letter
 from django_celery_watermarks import conf, database, schemas
-from django_celery_watermarks.letters import filtering, recording, rows, tallies
+from django_celery_watermarks.letters import filtering, indexing, recording, rows, tallies
 from django_celery_watermarks.letters.models import DeadLetter, LetterQuerySet
 from django_celery_watermarks.text import storable_name
 
@@ -86,8 +86,12 @@ class TableArchive:
             tallies.drop_empty(alias, new)
 
     def select(self, selection: Selection) -> Iterator[Letter]:
-        names = ("ids", "tasks", "queues", "reasons", "exceptions")
+        names = ("ids", "tasks", "queues", "reasons", "exceptions", "tenants")
         stored: dict[str, Any] = {name: _as_stored(getattr(selection, name)) for name in names}
+        if selection.tenants or selection.text:
+            with _writing():
+                while indexing.index_some(self._app):
+                    pass
         with _reaching():
             letters = rows.walk(filtering.letters_in(replace(selection, **stored)))
         while True:

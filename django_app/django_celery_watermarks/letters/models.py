@@ -1,4 +1,4 @@
-"""Dead letters, and the jobs that replay or discard many of them."""
+"""Dead letters, and the jobs that replay or discard them."""
 
 from __future__ import annotations
 
@@ -114,7 +114,10 @@ class DeadLetter(models.Model):
 
     kind = models.CharField(max_length=32, editable=False, help_text="Its tally.")
     exact = models.TextField(blank=True, help_text="JSON of the names that fit no column.")
-    searchable = models.TextField(blank=True, help_text="Its arguments and detail, redacted.")
+    searchable = models.TextField(blank=True, help_text="What a search reads, redacted.")
+    tenant = models.CharField(
+        max_length=LONGEST_NAME, blank=True, null=True, help_text="NULL until it is indexed."
+    )
     replaying_to = models.TextField(blank=True, default="")
     root_id = models.CharField(max_length=LONGEST_NAME, blank=True)
     inbox_key = models.CharField(max_length=32, blank=True)
@@ -133,6 +136,7 @@ class DeadLetter(models.Model):
         indexes = (
             models.Index(fields=["buried_at", "id"], name="watermarks_dead_age"),
             models.Index(fields=["kind", "buried_at", "id"], name="watermarks_dead_kind"),
+            models.Index(fields=["tenant", "buried_at", "id"], name="watermarks_dead_tenant"),
             models.Index(fields=["task_id"], name="watermarks_dead_task_id"),
             models.Index(fields=["root_id"], name="watermarks_dead_root"),
             models.Index(fields=["inbox_key"], name="watermarks_dead_key"),
@@ -171,24 +175,37 @@ class DeadLetter(models.Model):
             setattr(self, name, storable_name(getattr(self, name), alias))
         for name in ("detail", "traceback", "searchable"):
             setattr(self, name, storable(getattr(self, name), alias))
+        self.tenant = self.tenant and storable_name(self.tenant, alias)
         self.kind = digest(self.task, self.exception, self.queue, self.reason)
         return self
 
 
 class LetterJob(models.Model):
-    """A replay or a discard that is too long for a request. A relay runs it."""
+    """A replay or a discard, and its outcome. A relay runs one that is too long for a request.
+
+    A column that an earlier release lacks is optional, since that release may still add rows.
+    """
 
     id = models.BigAutoField(primary_key=True)
     action = models.CharField(max_length=16, help_text="replay or discard")
     criteria = models.JSONField()
     to = models.TextField(blank=True)
     force = models.BooleanField(default=False)
+    rate = models.FloatField(null=True, help_text="The most letters a second.")
+    wait = models.BooleanField(default=False, db_default=False, help_text="It waits for room.")
+    token = models.CharField(
+        max_length=32, null=True, unique=True, help_text="Its confirmation's, which makes one job."
+    )
+    summary = models.JSONField(null=True, help_text="Its letters, as they were confirmed.")
     requested_by = models.CharField(max_length=LONGEST_NAME)
     created_at = models.DateTimeField(default=timezone.now)
 
     total = models.PositiveBigIntegerField()
     done = models.PositiveBigIntegerField(default=0)
     left = models.JSONField(default=dict, help_text="How many did not go, by cause.")
+    in_doubt = models.PositiveIntegerField(default=0, db_default=0)
+    full_queues = models.JSONField(null=True, help_text="Those whose letters wait for room.")
+    due_at = models.DateTimeField(null=True, help_text="It does nothing before then.")
     last_buried_at = models.DateTimeField(null=True)
     last_id = models.BigIntegerField(default=0)
     held_until = models.DateTimeField(default=timezone.now)
@@ -197,11 +214,12 @@ class LetterJob(models.Model):
     finished_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:
-        verbose_name = "bulk job"
+        verbose_name = "replay or discard"
+        verbose_name_plural = "replays and discards"
         default_permissions = ()
 
     def __str__(self) -> str:
-        return f"{self.action.title()} of {self.total:,} dead letters"
+        return f"{self.action.title()} of {self.total:,} dead letter{'s' * (self.total != 1)}"
 
     @property
     def dealt_with(self) -> int:

@@ -14,6 +14,7 @@ from django.db.models import Q
 from django.utils.timezone import get_default_timezone
 
 from celery_watermarks import dead_letters
+from celery_watermarks.dead_letters import searching
 from celery_watermarks.records import Letter
 from django_celery_watermarks import conf
 from django_celery_watermarks.letters import parts
@@ -75,19 +76,23 @@ def row_of(app: Celery, letter: Letter) -> DeadLetter:
 
 
 def made_searchable(app: Celery, row: DeadLetter) -> DeadLetter:
+    letter = letter_of(row)
+    row.tenant = dead_letters.tenant_of(letter)
+    row.searchable = searching.folded(f"{row.task}\n{row.exception}")
     # Nothing may keep a letter out of the table, and importing a redaction hook can raise anything.
     with suppress(Exception):
-        view = dead_letters.view(app, letter_of(row))
-        row.searchable = "\n".join(filter(None, (view.args, view.kwargs, view.detail)))
+        row.searchable = searching.searchable(app, letter)
     return row
 
 
-def page_after(rows: LetterQuerySet, position: tuple[datetime, int] | None) -> list[DeadLetter]:
+def page_after(
+    rows: LetterQuerySet, position: tuple[datetime, int] | None, size: int = PAGE
+) -> list[DeadLetter]:
     """Oldest first."""
     if position:
         when, pk = position
         rows = rows.filter(Q(buried_at__gt=when) | Q(pk__gt=pk), buried_at__gte=when)
-    return list(rows.order_by("buried_at", "pk").defer("searchable")[:PAGE])
+    return list(rows.order_by("buried_at", "pk").defer("searchable")[:size])
 
 
 def walk(rows: LetterQuerySet) -> Iterator[Letter]:

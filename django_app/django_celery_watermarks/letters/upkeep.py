@@ -16,12 +16,13 @@ from django.utils import timezone
 from celery_watermarks import WatermarksError, apps, archives
 from celery_watermarks.dead_letters.moving import Mover
 from django_celery_watermarks import conf
-from django_celery_watermarks.letters import jobs, parts, rows, tallies
+from django_celery_watermarks.letters import indexing, jobs, parts, rows, tallies
 from django_celery_watermarks.letters.models import DeadLetter
 
 logger = logging.getLogger("celery_watermarks")
 
 _REST_PER_SECOND_LOST = 4
+_INDEX_EVERY_SECONDS = 60
 _PRUNE_EVERY_SECONDS = 300
 _RECOUNT_EVERY_SECONDS = 6 * 60 * 60
 _COMPLAIN_EVERY_SECONDS = 60
@@ -36,6 +37,7 @@ class Upkeep:
         self._is_home = alias == rows.home()
         self._mover: Mover | None = None
         self._next_at = self._job_at = self._prune_at = self._complain_at = -math.inf
+        self._index_at = -math.inf
         self._recount_at = time.monotonic() + _RECOUNT_EVERY_SECONDS
 
     def step(self) -> bool:
@@ -43,7 +45,7 @@ class Upkeep:
         if not self._is_home or time.monotonic() < self._next_at:
             return False
         more = False
-        for chore in (self._move, self._run_a_job, self._prune, self._recount):
+        for chore in (self._move, self._run_a_job, self._index, self._prune, self._recount):
             try:
                 more |= chore()
             except (db.Error, WatermarksError) as error:
@@ -71,6 +73,13 @@ class Upkeep:
         # A job that waits in vain for a shard must not take the relay's time from the outbox.
         self._job_at = time.monotonic() + _REST_PER_SECOND_LOST * (time.monotonic() - began)
         return False
+
+    def _index(self) -> bool:
+        if time.monotonic() < self._index_at:
+            return False
+        if not (more := indexing.index_some(self._app)):
+            self._index_at = time.monotonic() + _INDEX_EVERY_SECONDS
+        return more
 
     def _prune(self) -> bool:
         if time.monotonic() < self._prune_at:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from celery_watermarks import units
+from celery_watermarks import units, wording
 from django_celery_watermarks.text import storable
 
 register = template.Library()
@@ -22,6 +23,11 @@ def dotted(name: str) -> str:
     """A task's name, which a narrow column then breaks at its dots."""
     *modules, last = (name or "(no task)").split(".")
     return format_html("{}{}", format_html_join("", "{}.<wbr>", ([m] for m in modules)), last)
+
+
+@register.filter
+def some(names: Iterable[str]) -> str:
+    return wording.some_of(sorted(names))
 
 
 @register.filter

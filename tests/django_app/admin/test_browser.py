@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from celery_watermarks.operations import control
 from django_celery_watermarks.models import DeadLetter
 from tests.django_app.admin.helpers import LETTERS, OUTBOX, QUEUES, logged
 from tests.django_app.helpers import on_server, start_relay
@@ -32,8 +33,14 @@ def test_the_queues_refresh_take_orders_and_say_when_redis_is_down(make_site, br
         page.get_by_role("button", name="Override the marks").click()
         expect(row).to_contain_text("Overridden for another 60 min")
         assert site.fill() == 2
-        row.get_by_role("button", name="End it now").click()
+        control.override(site.app, "*", {"soft": 1}, 600)
+        end = row.get_by_role("button", name="End it now")
+        end.click()
         expect(row).to_contain_text("hard 4")
+        # The second half of a double click, which comes after the next page has loaded.
+        end.hover(), page.mouse.down(click_count=2), page.mouse.up(click_count=2)
+        page.reload()
+        expect(row).to_contain_text("with all that match *")
         assert (site.status().paused, len(logged())) == (False, 4)
 
         server.stop()
@@ -106,3 +113,43 @@ def test_markup_stays_text_and_every_page_fits_a_phone_in_the_dark(site, browse)
             page.locator(".errornote, .errorlist, .messagelist").locator("visible=true")
         ).to_have_count(1)
         check()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("size", [(1280, 800), (375, 800)], ids=["laptop", "phone"])
+def test_what_an_operator_needs_is_in_sight(make_site, browse, size):
+    name = "notifications.transactional.emails"
+    site = make_site({name: {"soft": 1, "hard": 1_000_000, "hard_bytes": "200MB"}})
+    site.noop.apply_async(queue=name), control.override(site.app, name, {"soft": 100_000}, 600)
+    fill_table(site, 30, task=f"{name}.send", args=("a long argument " * 20,), queue=name)
+    site.ours.apply_async(["a long argument " * 20], queue=name, outbox=True)
+    with browse() as page:
+        page.set_viewport_size({"width": size[0], "height": size[1]})
+        for address, selectors in {
+            QUEUES: ["button:text('Pause')", "a:text('Override')"],
+            f"{LETTERS}?each=1": [".field-cause", "summary:text('Buried')"],
+            OUTBOX: [".wm-why"],
+        }.items():
+            page.goto(address)
+            for selector in selectors:
+                expect(page.locator(selector).first).to_be_in_viewport(ratio=0.99)
+
+
+@pytest.mark.long
+def test_the_outbox_refreshes_and_no_queue_moves_under_the_pointer(make_site, browse):
+    site = make_site({"zebra": {"hard": 1}}, task_queues=[{"name": "celery"}, {"name": "zebra"}])
+    with browse() as page:
+        page.goto(QUEUES)
+        rows = page.locator("#wm-queues tbody tr")
+        rows.first.get_by_role("button", name="Pause").hover()
+        site.noop.apply_async(queue="zebra")
+        expect(page.locator("#wm-summary")).to_contain_text("1 saturated")
+        expect(rows.first).to_have_attribute("data-key", "celery")
+        page.mouse.move(0, 0)
+        expect(rows.first).to_have_attribute("data-key", "zebra")
+
+        page.goto(OUTBOX)
+        site.ours.delay_on_commit("committed")
+        expect(page.locator(".wm-why")).to_have_text("No relay is running.")
+        start_relay(site)
+        expect(page.locator("#wm-live")).to_contain_text("Nothing is pending")

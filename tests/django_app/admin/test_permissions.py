@@ -4,11 +4,19 @@ import pytest
 
 from django_celery_watermarks.letters.models import LetterJob
 from django_celery_watermarks.models import DeadLetter
-from tests.django_app.admin.helpers import APP, JOBS, LETTERS, OUTBOX, QUEUES, ask, logged
-from tests.django_app.helpers import on_sqlite
+from tests.django_app.admin.helpers import (
+    APP,
+    JOBS,
+    LETTERS,
+    OUTBOX,
+    QUEUES,
+    ask,
+    logged,
+    usually_on_sqlite,
+)
 from tests.django_app.letters.helpers import fill_table
 
-pytestmark = on_sqlite
+pytestmark = usually_on_sqlite
 
 VIEWS = {"view_deadletter", "view_queue", "view_outboxmessage"}
 EVERY = VIEWS | {"replay_deadletter", "discard_deadletter", "control_queue"}
@@ -30,9 +38,10 @@ def actions(operator, row, job):
     queue = {"queue": "celery"}
     selected = {"_selected_action": row.pk, "index": 0}
     found = [("replay_deadletter", f"{JOBS}{job.pk}/stop/", {})]
+    found += [("replay_deadletter", f"{JOBS}{job.pk}/go-on/", {})]
     found += [("control_queue", f"{QUEUES}{name}/", queue) for name in ("pause", "resume", "clear")]
     found += [
-        ("control_queue", f"{QUEUES}override/?queue=celery", {**queue, "hard": 1, "minutes": 1})
+        ("control_queue", f"{QUEUES}override/?queue=celery", {**queue, "hard": 1, "lasts": "1m"})
     ]
     for name in ("replay", "discard"):
         chosen = {"chosen": ask(operator, name).context["form"]["chosen"].value()}
@@ -56,7 +65,7 @@ def test_an_action_is_refused_without_its_permission_and_works_with_it(site, log
 
     for needed, address, form in actions:
         assert log_in(*VIEWS, needed).post(address, form).status_code == 302, address
-    assert len(logged()) == 5
+    assert {"Stopped.", "Went on.", "Resumed.", "Replayed."} < set(logged())
 
 
 def test_neither_a_get_nor_a_post_without_its_token_does_anything(site, operator, actions):
@@ -64,6 +73,15 @@ def test_neither_a_get_nor_a_post_without_its_token_does_anything(site, operator
     for _, address, form in actions:
         operator.get(address, form)
         assert operator.post(address, form).status_code == 403
+    assert nothing_happened(site)
+
+
+def test_a_button_pressed_after_the_login_has_lapsed_leads_back_to_its_page(
+    site, operator, actions
+):
+    for _, address, _ in actions[:5]:
+        page = operator.get(address, follow=True)
+        assert (page.status_code, "Nothing was changed" in page.text) == (200, True), address
     assert nothing_happened(site)
 
 

@@ -191,7 +191,7 @@ def test_a_redaction_hook_that_cannot_be_imported_keeps_no_letter_out(
     bury(site, site.note.s("a card"))
 
     assert dead_letters.archive_all(site.app) == 1
-    assert DeadLetter.objects.get().searchable == ""
+    assert DeadLetter.objects.get().searchable.split() == ["note"]
 
 
 @on_server

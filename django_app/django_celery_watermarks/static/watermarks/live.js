@@ -3,6 +3,8 @@
 {
   const EVERY_MS = 2000;
   const PATIENCE_MS = 30000;
+  const IN_USE = "tr[data-key] :is(.wm-controls:hover, button:hover, :focus-visible)";
+  const TOKEN = "#wm-live-form [name=csrfmiddlewaretoken]";
   const live = document.getElementById("wm-live");
 
   // Only what differs is touched, so that focus, a selection and a click under way survive.
@@ -24,12 +26,28 @@
     for (const { name, value } of fresh.attributes) {
       shown.setAttribute(name, value);
     }
+    if (shown.nodeName === "TBODY" && shown.querySelector(IN_USE)) {
+      keepOrder(shown, fresh);
+    }
     const [before, after] = [[...shown.childNodes], [...fresh.childNodes]];
     if (before.length === after.length) {
       before.forEach((child, at) => update(child, after[at]));
     } else {
       shown.replaceChildren(...after);
     }
+  }
+
+  // Rows stay where they are while one is in use, or a click could land on another queue's button.
+  function keepOrder(shown, fresh) {
+    const places = new Map([...shown.rows].map((row, at) => [row.dataset.key, at]));
+    const placeOf = (row) => places.get(row.dataset.key) ?? places.size;
+    const rows = [...fresh.rows].sort((one, other) => placeOf(one) - placeOf(other));
+    const slots = [...fresh.rows].map((row) => {
+      const slot = document.createComment("");
+      row.replaceWith(slot);
+      return slot;
+    });
+    slots.forEach((slot, at) => slot.replaceWith(rows[at]));
   }
 
   async function refresh() {
@@ -42,6 +60,10 @@
         const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
         const page = new DOMParser().parseFromString(await response.text(), "text/html");
         fresh = page.getElementById("wm-live");
+        if (fresh) {
+          // Signing in again, in another tab, changes it.
+          document.querySelector(TOKEN).value = page.querySelector(TOKEN).value;
+        }
       } catch {
         // The note below says so.
       }
