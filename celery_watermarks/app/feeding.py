@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from datetime import timedelta
 from itertools import islice
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from celery import Celery
 from celery.canvas import Signature
 
 from celery_watermarks import apps, values
-from celery_watermarks.admission import Load, room_for_paced
+from celery_watermarks.admission import Load
+from celery_watermarks.app.checkpoints import ResumableFeed
 from celery_watermarks.compat import patches
-from celery_watermarks.errors import StoreUnavailable
-from celery_watermarks.limits import Limits
+from celery_watermarks.errors import QueueSaturated, StoreUnavailable
 from celery_watermarks.producer import context, groups, result_cleanup
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.batch import Batch
+from celery_watermarks.transport.deadlocks import UNWATCHED_SECONDS
+from celery_watermarks.transport.pacing import SlowStart, largest_batch
 
-_MOST_MESSAGES = 500
 _MOST_BYTES = 1_000_000
 _LONGEST_HOLD = 0.1
-_LIMITS_KEPT_SECONDS = 5.0
+_BRIEF_WAIT = 0.1
+_LIMITS_KEPT_SECONDS = 1.0
 
 
 def feed(
@@ -40,6 +43,9 @@ def feed(
     `progress(count)` is called whenever the first `count` signatures are stored. To resume, feed
     the same ones again with `skip=count`. Raises `QueueSaturated` after `timeout` seconds without
     room. Returns the last count. No result is kept.
+
+    In a task with `postpone=True` it gives up the task's slot instead of waiting, and resumes by
+    itself when the task runs again.
     """
     if isinstance(signatures, Signature | str | bytes) or not isinstance(signatures, Iterable):
         values.refuse(
@@ -47,8 +53,10 @@ def feed(
         )
     patches.apply()
     patience = math.inf if timeout is None else values.seconds("timeout", timeout)
-    feeder = _Feeder(values.count("skip", skip), patience, progress)
-    remaining = islice(signatures, feeder.stored, None)
+    skip = values.count("skip", skip)
+    resumable = ResumableFeed.in_this_task(skip)
+    feeder = _Feeder(patience, progress, resumable)
+    remaining = feeder.skip(iter(signatures), skip)
     while True:
         try:
             feeder.add(next(remaining))
@@ -64,80 +72,139 @@ def feed(
     return feeder.stored
 
 
+class _Held(NamedTuple):
+    """A signature whose messages are built, and not yet stored."""
+
+    batch: Batch
+    digest: str
+    """Of the feed up to this signature, if the feed is resumable."""
+
+
 class _Feeder:
     def __init__(
-        self, stored: int, patience: float, progress: Callable[[int], object] | None
+        self,
+        patience: float,
+        progress: Callable[[int], object] | None,
+        resumable: ResumableFeed | None,
     ) -> None:
-        self.stored = stored
+        self.stored = 0
         self._patience = patience
         self._progress = progress
+        self._resumable = resumable
+        self._wait_before_postponing = _BRIEF_WAIT
         self._app: Any = None
-        self._limits: dict[str, Limits] = {}
+        self._largest: dict[str, Load] = {}
         self._limits_read_at = monotonic()
         self._stored_at = -math.inf
-        self._start_batch()
+        self._slow_start = SlowStart()
+        self._held: deque[_Held] = deque()
+        self._messages: Counter[str] = Counter()
+        self._bytes = 0
+
+    def skip(self, signatures: Iterator[Signature], count: int) -> Iterator[Signature]:
+        """Returns the signatures that are still to be sent."""
+        if not self._resumable:
+            self.stored = count
+            return islice(signatures, count, None)
+        began = monotonic()
+        self.stored = self._resumable.skip_sent(signatures)
+        # The next run must skip all of this again, so the longer that took, the more a wait pays.
+        self._wait_before_postponing = min(_BRIEF_WAIT + monotonic() - began, UNWATCHED_SECONDS)
+        return signatures
 
     def add(self, signature: Signature) -> None:
         if not isinstance(signature, Signature):
-            where = f"Item {self.stored + self._held} of feed's iterable"
+            where = f"Item {self.stored + len(self._held)} of feed's iterable"
             values.refuse(where, signature, "a signature such as task.s(1)")
-        app = signature.app
+        digest = self._resumable.digest_with(signature) if self._resumable else ""
+        # A batch of its own, so that a group that fails halfway leaves none of its members.
+        app, own = signature.app, Batch(Admission.PACED)
         if app.conf.task_always_eager:
             signature.apply_async()
-            self._held += 1
-            return
-        if app is not self._app:
-            apps.link_of(app)
-            self._app = app
-        # A batch of its own, so that a group that fails halfway leaves none of its members.
-        own = Batch(Admission.PACED)
-        with groups.leaving_nothing_behind(app, own), context.collecting(app, own):
-            signature.apply_async(add_to_parent=False)
-        self._batch.absorb(own)
-        self._held += 1
+        else:
+            if app is not self._app:
+                apps.link_of(app)
+                self._app = app
+            with groups.leaving_nothing_behind(app, own), context.collecting(app, own):
+                signature.apply_async(add_to_parent=False)
+        self._held.append(_Held(own, digest))
         for messages in own.messages.values():
             for message in messages:
                 self._messages[message.queue] += 1
                 self._bytes += len(message.envelope)
 
     def is_due(self) -> bool:
-        """A batch stays small beside the marks, so that it fits long before the queue is empty."""
-        if self._bytes >= _MOST_BYTES or monotonic() >= self._stored_at + _LONGEST_HOLD:
+        if len(self._held) >= self._slow_start.size or self._bytes >= _MOST_BYTES:
             return True
         for queue, count in self._messages.items():
-            room = room_for_paced(self._limits_of(queue), Load(0, 0))
-            if count >= min(_MOST_MESSAGES, room.messages / 4) or self._bytes >= room.bytes / 4:
+            largest = self._largest_batch(queue)
+            if count >= largest.messages or self._bytes >= largest.bytes:
                 return True
-        return False
+        return monotonic() >= self._stored_at + _LONGEST_HOLD
 
     def store(self) -> None:
-        batch, held = self._batch, self._held
-        self._start_batch()
+        """Stores all that is held, in as many steps as the room asks for."""
+        try:
+            while self._held:
+                if self._store_some() and self._progress:
+                    self._progress(self.stored)
+        except Exception:
+            if (unsent := _joined(self._held)).messages:
+                with groups.leaving_nothing_behind(self._app, unsent):
+                    raise
+            raise
+        self._messages, self._bytes, self._stored_at = Counter(), 0, monotonic()
+
+    def _store_some(self) -> bool:
+        """Several signatures wait only briefly: one alone may fit where they never would."""
+        some, resumable = list(islice(self._held, self._slow_start.size)), self._resumable
+        batch, count = _joined(some), self.stored + len(some)
+        if len(some) > 1:
+            batch.patience = min(self._patience, _BRIEF_WAIT)
+        elif resumable and resumable.may_postpone():
+            batch.patience = min(self._patience, self._wait_before_postponing)
+        else:
+            batch.patience = self._patience
+        try:
+            with resumable.storing(count, some[-1].digest) if resumable else nullcontext():
+                if batch.messages:
+                    groups.commit(self._app, batch)
+        except QueueSaturated as refusal:
+            if len(some) > 1:
+                self._slow_start.note_refused()
+                return False
+            if resumable:
+                resumable.postpone(refusal)
+            raise
+        finally:
+            # Also if only what follows the store has failed, such as the `task-sent` event.
+            for _ in some if batch.committed or not batch.messages else ():
+                self._held.popleft()
+        self.stored = count
+        self._slow_start.note_stored(len(some))
         if batch.messages:
-            with groups.leaving_nothing_behind(self._app, batch):
-                groups.commit(self._app, batch)
             result_cleanup.read_confirmations(self._app, len(batch.task_ids))
-        self.stored += held
-        self._stored_at = monotonic()
-        if held and self._progress:
-            self._progress(self.stored)
+        return True
 
-    def _start_batch(self) -> None:
-        self._batch = Batch(Admission.PACED, patience=self._patience)
-        self._held = self._bytes = 0
-        self._messages: Counter[str] = Counter()
-
-    def _limits_of(self, queue: str) -> Limits:
+    def _largest_batch(self, queue: str) -> Load:
         if monotonic() >= self._limits_read_at + _LIMITS_KEPT_SECONDS:
-            self._limits, self._limits_read_at = {}, monotonic()
-        if queue not in self._limits:
-            self._limits[queue] = _limits_in_force(self._app, queue)
-        return self._limits[queue]
+            self._largest, self._limits_read_at = {}, monotonic()
+        if queue not in self._largest:
+            self._largest[queue] = _largest_batch_now(self._app, queue)
+        return self._largest[queue]
 
 
-def _limits_in_force(app: Celery, queue: str) -> Limits:
+def _joined(signatures: Iterable[_Held]) -> Batch:
+    batch = Batch(Admission.PACED)
+    for held in signatures:
+        batch.absorb(held.batch)
+    return batch
+
+
+def _largest_batch_now(app: Celery, queue: str) -> Load:
     try:
-        return apps.marks_of(apps.status_in_redis(app, queue))
+        status = apps.status_in_redis(app, queue)
     except StoreUnavailable:
         # The smallest batch will do, and storing it has the retries.
-        return Limits(soft=1)
+        return Load(1, 0)
+    return largest_batch(apps.marks_of(status), status.drain_rate)

@@ -19,6 +19,7 @@ from celery.worker.request import Request
 from celery_watermarks import apps
 from celery_watermarks.compat import cold_shutdown, worker_patches
 from celery_watermarks.compat.checking import require
+from celery_watermarks.transport import slots
 from celery_watermarks.worker import request, startup
 from celery_watermarks.worker.consumer import BuryingConsumer, LeasingConsumer
 from celery_watermarks.worker.guarding import Guard
@@ -87,6 +88,7 @@ def _prepare(worker: Any) -> None:
     for owner, name, *parameters in _RELIED_ON:
         require(owner, name, *parameters)
     worker_patches.apply_for_burials()
+    slots.name_this_process()
     signals.task_failure.connect(request.on_task_failure, weak=False)
     # A patch of this one worker: Celery has no hook between a slot's release and the next start.
     if not isinstance(worker._process_task, Guard):

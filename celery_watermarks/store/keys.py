@@ -17,6 +17,8 @@
 `v1:exchange::all`    set: the exchanges that bind a queue of another name (see exchanges.py)
 `v1:{keys}:tasks`     hash: idempotency key -> the first task's id
 `v1:{keys}:expiry`    sorted set: idempotency key -> when it is free again
+`v1:waiters:<worker>` sorted set with a TTL: its tasks that wait for room -> when each last said so
+`v1:stalled:<queue>`  hash with a TTL: its workers whose slots all hold waiters (see waiters.py)
 
 A queue's keys are `v1:{q:<name>}:<part>`, so they share a hash tag:
 
@@ -157,6 +159,16 @@ class Keys:
     def presence(self, queue: str) -> bytes:
         """A silent channel, to which a queue's consumers subscribe so that they can be counted."""
         return f"{self._presence}{escape(queue)}".encode()
+
+    def worker_channel(self, worker: str) -> bytes:
+        """On which a worker hears that one of its child processes waits for room."""
+        return f"{self._presence}worker:{escape(worker)}".encode()
+
+    def waiters(self, worker: str) -> str:
+        return f"{self._root}waiters:{escape(worker)}"
+
+    def stalled(self, queue: str) -> str:
+        return f"{self._root}stalled:{escape(queue)}"
 
     def exchange(self, name: str) -> str:
         return f"{self._root}exchange:{escape(name)}"

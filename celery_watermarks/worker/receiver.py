@@ -18,6 +18,7 @@ from celery_watermarks.transport.consumer.message import Message
 from celery_watermarks.worker import guarding, notifying, pools
 from celery_watermarks.worker.abandoned import Inspector
 from celery_watermarks.worker.maintenance import MaintenanceThread
+from celery_watermarks.worker.stalls import StallReporter
 from celery_watermarks.worker.unregistered import Unregistered
 
 _NUMBER = (int, float)
@@ -45,12 +46,14 @@ class Receiver(Application):
         else:
             self.queues_its_acks = not hasattr(celery_consumer, "call_soon_ack")
 
+        self._stalls = StallReporter(celery_consumer, channel)
         keeper = channel.link.keeper
         keeper.inspectors[channel] = Inspector(celery_consumer, channel.qos)
         self._maintenance = MaintenanceThread(self._app, keeper.store_for_a_thread())
 
     def close(self) -> None:
         self._maintenance.stop()
+        self._stalls.close()
         self._channel.link.keeper.inspectors.pop(self._channel, None)
 
     def knows_task(self, digest: bytes) -> bool:
