@@ -207,4 +207,4 @@ def _largest_batch_now(app: Celery, queue: str) -> Load:
     except StoreUnavailable:
         # The smallest batch will do, and storing it has the retries.
         return Load(1, 0)
-    return largest_batch(apps.marks_of(status), status.drain_rate)
+    return largest_batch(status)

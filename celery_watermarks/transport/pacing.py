@@ -6,20 +6,25 @@ batch must be small beside the marks, and beside a tenant's share, which only Re
 
 from __future__ import annotations
 
+import math
+
 from celery_watermarks.admission import Load, room_for_paced
 from celery_watermarks.limits import Limits
+from celery_watermarks.records import QueueStatus
 
 MOST_MESSAGES = 500
 _BATCHES_IN_THE_PACE = 4
 _BATCHES_IN_SOFT_WAIT = 10
 
 
-def largest_batch(limits: Limits, drain_rate: float) -> Load:
+def largest_batch(status: QueueStatus) -> Load:
     """Small enough to fit long before the queue is empty, and to add little to its wait."""
-    room = room_for_paced(limits, Load(0, 0))
-    messages = min(-(-room.messages // _BATCHES_IN_THE_PACE), MOST_MESSAGES)
-    if wait := limits.soft_wait or limits.hard_wait:
-        messages = min(messages, int(drain_rate * wait / _BATCHES_IN_SOFT_WAIT))
+    marks = Limits(soft=status.soft, hard=status.hard, hard_bytes=status.hard_bytes)
+    room = room_for_paced(marks, Load(0, 0))
+    share = min(room.messages, status.tenant_hard or room.messages)
+    messages = min(math.ceil(share / _BATCHES_IN_THE_PACE), MOST_MESSAGES)
+    if wait := status.soft_wait or status.hard_wait:
+        messages = min(messages, int(status.drain_rate * wait / _BATCHES_IN_SOFT_WAIT))
     return Load(max(messages, 1), room.bytes // _BATCHES_IN_THE_PACE)
 
 
