@@ -71,6 +71,7 @@ def test_a_prefix_with_a_hash_tag_keeps_keys_across_queues(make_project, server)
     assert [result.duplicate for result in sent] == [False, True]
 
 
+@pytest.mark.parametrize("broker_url", ["watermarks"], indirect=True)
 def test_no_request_has_more_words_than_elasticache_serverless_takes(make_project, server):
     def is_too_long(request):
         return any(int(n) > 3_999 for n in re.findall(rb"\*(\d+)\r\n\$7\r\nEVALSHA", request))
