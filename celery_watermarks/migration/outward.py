@@ -25,6 +25,10 @@ _POLL_SECONDS = 0.2
 _SWEEP_SECONDS = 2.0
 
 
+def _waiting(queue: QueueStatus) -> int:
+    return queue.ready + queue.blocked + queue.scheduled
+
+
 class Outward:
     def __init__(
         self, app: Celery, stock: Stock, report: Report, only: Collection[str] = ()
@@ -42,7 +46,7 @@ class Outward:
 
     def foresee(self) -> None:
         for queue in self._statuses():
-            if not queue.paused and (waiting := queue.ready + queue.scheduled):
+            if not queue.paused and (waiting := _waiting(queue)):
                 self._report.add(queue.name, waiting)
 
     def move(self) -> None:
@@ -53,10 +57,12 @@ class Outward:
         # A revoked task that is scheduled must be claimed, to be dropped.
         revocations.bring_forward(self._store.session, self._store.catalog.queues())
         queues = [queue for queue in self._statuses() if queue.bytes and not queue.paused]
-        self._report.expected = self._report.done + sum(q.ready + q.scheduled for q in queues)
+        self._report.expected = self._report.done + sum(map(_waiting, queues))
         for queue in queues:
-            self._move_ready(queue.name, queue.ready + queue.leased + queue.scheduled)
+            self._move_ready(queue.name, _waiting(queue) + queue.leased)
             self._move_scheduled(queue.name, queue.scheduled)
+            # A scheduled retry may have held up the rest of its ordering key's line.
+            self._move_ready(queue.name, queue.blocked)
 
     def outwait_leases(self) -> None:
         """A lease that outlasts this has a living holder."""
@@ -70,7 +76,7 @@ class Outward:
     def conclude(self, *, dry_run: bool) -> None:
         notes = self._report.notes
         for queue in self._statuses():
-            waiting = queue.ready + queue.scheduled
+            waiting = _waiting(queue)
             if left := queue.leased + (0 if dry_run and not queue.paused else waiting):
                 self._report.of(queue.name).left = left
                 remedy = (
@@ -93,8 +99,9 @@ class Outward:
         return self._store.queues.describe(queues, apps.limits_when_new(self._app))
 
     def _move_ready(self, queue: str, most: int) -> None:
+        request = leasing.ClaimRequest(queue, _AT_ONCE, idle=leasing.EVEN_BLOCKED)
         while most > 0:
-            (claim,) = self._store.leasing.claim([leasing.ClaimRequest(queue, _AT_ONCE)])
+            (claim,) = self._store.leasing.claim([request])
             if claim.messages:
                 self._hand_over(claim)
             elif claim.due_in != 0:

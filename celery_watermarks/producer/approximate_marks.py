@@ -26,7 +26,7 @@ def admit(app: Celery, queue: str, options: Mapping[str, Any]) -> None:
         storage.needed_for(spilling.OPTION)
     deadline = time.monotonic() + (0 if spills else sending.patience_of(options))
     while True:
-        depth, limits, _ = depth_estimates.estimate(app, queue)
+        depth, limits, *_ = depth_estimates.estimate(app, queue)
         # Another broker does not say how many bytes a queue holds.
         passed = passed_limit(limits, sender.admission, Load(depth, 0), Load(1, 0))
         if not (passed and limits.enforce):

@@ -27,7 +27,7 @@ def close_throttle(task: Any, throttle: object, duration: object) -> None:
     call = Call(task.name, task, request.args or (), request.kwargs or {}, is_accepted=True)
     uses = (*carried.throttles, *declared.throttle_uses(call))
     key = next(use.key for use in uses if use.name == name)
-    store: Any = apps.workers_link_of(task.app).store
+    store = apps.workers_link_of(task.app).store
     for queue in _queues_of(task) if seconds else ():
         store.throttles.close(queue, name, key, seconds)
 

@@ -6,7 +6,8 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from time import monotonic
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -14,9 +15,10 @@ from weakref import WeakKeyDictionary
 from celery import Celery, signals
 
 from celery_watermarks import apps
-from celery_watermarks.admission import Load, passed_limit
+from celery_watermarks.admission import Holding, Load, passed_among_tenants, passed_limit
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import Admission, State
+from celery_watermarks.producer import keys
+from celery_watermarks.records import Admission, QueueStatus, State
 from celery_watermarks.transport.naming import check_queue_name
 
 logger = logging.getLogger("celery_watermarks")
@@ -30,6 +32,8 @@ class Reading(NamedTuple):
     limits: Limits
     state: State = "ok"
     """What the broker said, which also covers bytes and an episode that is still open."""
+    tenants: Mapping[str, int] = {}
+    """The depths of the deepest few."""
 
 
 class DepthEstimate:
@@ -50,8 +54,8 @@ class DepthEstimate:
                     self._refresh(app)
             finally:
                 self._lock.release()
-        depth, limits, state = self._reading
-        return Reading(depth + self.sent - self._sent_before_reading, limits, state)
+        reading = self._reading
+        return reading._replace(depth=reading.depth + self.sent - self._sent_before_reading)
 
     def _is_stale(self) -> bool:
         return monotonic() >= self._tried_at + CACHE_SECONDS
@@ -69,13 +73,22 @@ class DepthEstimate:
         self._tried_at = monotonic()
 
 
+def _counted_depth(status: QueueStatus) -> int:
+    """Without what tenants hold beyond their share, which counts against them alone."""
+    if status.tenants and status.hard and status.saturation is not None:
+        return min(status.depth, round(status.saturation * status.hard))
+    return status.depth
+
+
 def _reader(app: Celery, queue: str) -> Callable[[], Reading]:
     if apps.uses_watermarks(app):
         apps.link_of(app)  # checks the options
 
         def read_ours() -> Reading:
             status = apps.status_in_redis(app, queue)
-            return Reading(status.depth, apps.marks_of(status), status.state)
+            limits = replace(apps.marks_of(status), tenant_hard=status.tenant_hard)
+            tenants = {one.name: one.depth for one in status.tenants}
+            return Reading(_counted_depth(status), limits, status.state, tenants)
 
         return read_ours
 
@@ -114,14 +127,20 @@ def estimate(app: Celery, queue: str) -> Reading:
     return known.estimate(app)
 
 
-def pressure(app: Celery, queue: str) -> State:
+def pressure(app: Celery, queue: str, tenant: object = None) -> State:
     """`"ok"`, `"soft"` or `"saturated"`, for a caller that wants to shed load before it works.
 
     The answer is up to a second old, plus this process's sends since. If the broker cannot be
     read it is the last estimate, or `"ok"`. With `enforce: False` it stops at `"soft"`.
+    With `tenant`, it is also `"saturated"` if that tenant has used up its share.
     """
-    depth, limits, state = estimate(app, queue)
-    if state == "saturated" or passed_limit(limits, Admission.ORDINARY, Load(depth, 0), Load(1, 0)):
+    depth, limits, state, tenants = estimate(app, queue)
+    held, one = Load(depth, 0), Load(1, 0)
+    is_full = state == "saturated" or bool(passed_limit(limits, Admission.ORDINARY, held, one))
+    if name := keys.text_of("tenant", tenant):
+        own = {name: Holding(Load(tenants.get(name, 0), 0))}
+        is_full |= bool(passed_among_tenants(limits, Admission.ORDINARY, held, own, {name: one}))
+    if is_full:
         return "saturated" if limits.enforce else "soft"
     return "soft" if limits.soft is not None and depth >= limits.soft else state
 

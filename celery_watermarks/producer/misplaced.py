@@ -46,6 +46,10 @@ def check_app(app: Celery) -> None:
     plain = conf.get("WATERMARKS")
     if isinstance(plain, Mapping) and any(isinstance(one, Mapping) for one in plain.values()):
         raise _error("watermarks", "A queue's pattern in the setting WATERMARKS")
+    routes = conf.task_routes
+    for pattern, route in routes.items() if isinstance(routes, Mapping) else ():
+        for name in _TWINS.keys() & (route if isinstance(route, Mapping) else ()):
+            raise _error(name, f"{name} in the route for {pattern!r}")
     if _tasks_checked.get(app) != len(tasks := list(app._tasks.values())):
         for task in tasks:
             check_task(task)

@@ -19,7 +19,7 @@ from celery_watermarks.admission import (
 )
 from celery_watermarks.errors import ConfigurationError, QueueSaturated
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import Outgoing, QueueStatus, State
+from celery_watermarks.records import Outgoing, Portion, QueueStatus, State
 from celery_watermarks.store.exchanges import Binding, StoredExchange
 from celery_watermarks.store.refusals import SOONEST_RETRY
 from celery_watermarks.testing.turns import tenant_of
@@ -157,7 +157,7 @@ class FakeStore:
 
     def _status(self, queue: str) -> QueueStatus:
         mark, marks = self.filled.get(queue), self._marks(queue)
-        depth = self._depth(queue)
+        depth, holdings = self._depth(queue), self._holdings(queue)
         mark = mark or ("soft" if depth >= marks["soft"] else None)
         return QueueStatus(
             name=queue,
@@ -177,6 +177,8 @@ class FakeStore:
             enforce=True,
             drain_rate=0,
             counters={},
+            tenant_hard=self._limits_of(queue).tenant_hard,
+            tenants=tuple(Portion(name, one.total.messages) for name, one in holdings.items()),
         )
 
     def waiting(self, queue: str) -> int:

@@ -26,7 +26,8 @@ def test_a_tenant_that_has_filled_its_share_is_refused_alone(limits):
         task.delay(3)
         task.delay()
         task.apply_async((1,), control=True)
-        assert pressure(app, "celery") != "saturated"
+        assert pressure(app, "celery") == pressure(app, "celery", 3) != "saturated"
+        assert pressure(app, "celery", tenant=1) == "saturated"
         broker.make_room()
         task.delay(1)
 

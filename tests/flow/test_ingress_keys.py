@@ -29,3 +29,15 @@ def test_a_route_s_keys(make_project):
     assert ingress.run(until_empty=True) == {"enqueued": 2, "answered": 0, "buried": 3}
     flows = sorted(flow_in(task.headers)[:2] for task in take_tasks(project))
     assert flows == [("a", "7"), ("b", "fixed")]
+
+
+def test_one_tenant_s_request_is_no_repeat_of_another_s(make_project):
+    project = make_project()
+    ingress, mailbox = Ingress(project.app, "events"), Mailbox(project.app, "events")
+    ingress.route("*", "*", project.echo, tenant=lambda envelope: envelope.payload)
+    for tenant in "aba":
+        mailbox.send(tenant, "key", reply_to="replies")
+
+    ingress.run(until_empty=True)
+
+    assert sorted(task.payload[0][0] for task in take_tasks(project)) == ["a", "b"]

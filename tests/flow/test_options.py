@@ -210,6 +210,13 @@ def test_a_call_s_option_on_a_task(app, broker, base, option):
         define(app, base=base, **{option: "account"}).delay()
 
 
+def test_a_call_s_option_in_a_route():
+    app = make_app(task_routes={"mail.*": {"queue": "mail", "tenant": "a"}})
+
+    with pytest.raises(ConfigurationError, match=r"route for 'mail.*no effect"), FakeBroker(app):
+        define(app).delay()
+
+
 def test_debounce_needs_a_key(app, broker):
     task = define(app, debounce=5)
     task.apply_async(unique_key="k")
