@@ -210,11 +210,11 @@ def test_a_call_s_option_on_a_task(app, broker, base, option):
         define(app, base=base, **{option: "account"}).delay()
 
 
-def test_a_call_s_option_in_a_route():
-    app = make_app(task_routes={"mail.*": {"queue": "mail", "tenant": "a"}})
+def test_a_call_s_option_in_a_route(make_project):
+    project = make_project(task_routes={"mail.*": {"queue": "mail", "tenant": "a"}})
 
-    with pytest.raises(ConfigurationError, match=r"route for 'mail.*no effect"), FakeBroker(app):
-        define(app).delay()
+    with pytest.raises(ConfigurationError, match=r"route for 'mail.*no effect"):
+        project.noop.delay()
 
 
 def test_debounce_needs_a_key(app, broker):
