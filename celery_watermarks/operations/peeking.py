@@ -12,8 +12,10 @@ from celery_watermarks import apps
 from celery_watermarks.dead_letters.summaries import Summary, summarise, summarise_mail
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.operations.queues import check_exists
-from celery_watermarks.records import CONTROL_LANE
+from celery_watermarks.records import CONTROL_LANE, Flow
+from celery_watermarks.store.flows import throttle_gate
 from celery_watermarks.store.peeking import Held, Stage, held_in, logged_in
+from celery_watermarks.transport.flow_headers import flow_in
 
 STAGES: tuple[Stage, ...] = ("ready", "blocked", "leased", "scheduled")
 
@@ -50,6 +52,7 @@ def peek(app: Celery, queue: str, stages: Sequence[Stage] = STAGES) -> Iterator[
 
 
 def _glimpse(held: Held, stage: Stage, shown: Summary) -> Glimpse:
+    flow = flow_in(shown.headers) or Flow()
     return Glimpse(
         id=held.id,
         state=stage,
@@ -60,7 +63,20 @@ def _glimpse(held: Held, stage: Stage, shown: Summary) -> Glimpse:
         args=shown.args,
         kwargs=shown.kwargs,
         bytes=len(held.envelope),
+        tenant=flow.tenant or None,
+        waits_for=held.blocked_by and _obstacle(held, flow),
     )
+
+
+def _obstacle(held: Held, flow: Flow) -> str:
+    if held.blocked_by == "pause":
+        return "its task to be resumed"
+    if held.blocked_by == "order":
+        return f"an earlier task with ordering key {flow.ordering_key!r}"
+    # One that is behind others with the same throttles will have to pass them all.
+    uses = [use for use in flow.throttles if held.gate in ("", throttle_gate(use.name, use.key))]
+    named = [f"throttle {use.name!r}" + f" for {use.key!r}" * bool(use.key) for use in uses]
+    return " and ".join(named) or "a throttle"
 
 
 def _priority_of(lane: float | None) -> float | str | None:

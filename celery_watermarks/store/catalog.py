@@ -82,6 +82,12 @@ class Catalog:
                 self._declared[queue] = _Writer(entries)
         self.epoch = self._register(queue, self._configured, *self._declared.values()).epoch
 
+    def started_at(self) -> float:
+        """When this process first wrote its limits, by Redis's clock."""
+        if not self._configured.stamp:
+            self._sync(self._configured, "")
+        return int(self._configured.stamp) / 1e6
+
     def borrow_epoch(self, queue: str, *, replace: bool = False) -> bool:
         """Lets a queue go by its own copy of its limits, while the catalog cannot be reached.
 

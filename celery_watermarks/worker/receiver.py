@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,14 +12,16 @@ from celery import Task
 from celery.worker.state import task_ready
 from kombu.exceptions import ContentDisallowed, DecodeError
 
+from celery_watermarks.producer import flow_options
 from celery_watermarks.records import Claimed
-from celery_watermarks.transport import native_threads
+from celery_watermarks.transport import flow_headers, native_threads
 from celery_watermarks.transport.consumer.application import Application
 from celery_watermarks.transport.consumer.message import Message
-from celery_watermarks.worker import guarding, notifying, pools
+from celery_watermarks.worker import guarding, keying, notifying, pools
 from celery_watermarks.worker.abandoned import Inspector
 from celery_watermarks.worker.maintenance import MaintenanceThread
 from celery_watermarks.worker.stalls import StallReporter
+from celery_watermarks.worker.throttles import Declarer
 from celery_watermarks.worker.unregistered import Unregistered
 
 _NUMBER = (int, float)
@@ -32,7 +35,9 @@ class Receiver(Application):
         self._kombu_consumer: Any = celery_consumer.task_consumer
         self._state = celery_consumer.controller.state
         self._hub = celery_consumer.hub
+        self._consumer = celery_consumer
         self._unregistered = Unregistered(celery_consumer)
+        self._throttles = Declarer(self._app, channel.link.store)
 
         pool = pools.kind_of(celery_consumer.pool)
         self._slots: int = 1 if pool == "solo" else max(celery_consumer.pool.limit or 1, 1)
@@ -55,6 +60,9 @@ class Receiver(Application):
         self._maintenance.stop()
         self._stalls.close()
         self._channel.link.keeper.inspectors.pop(self._channel, None)
+
+    def start_consuming(self, queue: str) -> None:
+        self._throttles.declare_to(queue)
 
     def knows_task(self, digest: bytes) -> bool:
         return self._unregistered.knows(digest)
@@ -85,9 +93,8 @@ class Receiver(Application):
             self._state.revoked.add(claimed.task_id)
         message.accept = self._kombu_consumer.accept
         try:
-            if self._unregistered.takes(message, claimed):
+            if self._turns_away(message, claimed):
                 return
-            self._check_shape(message)
             if not claimed.suspect or self._may_receive(message):
                 callback(message)
         except Exception as error:
@@ -102,6 +109,25 @@ class Receiver(Application):
             guarding.bury(message, error)
         if claimed.charged:
             message.channel.qos.note_read(message)
+
+    def _turns_away(self, message: Message, claimed: Claimed) -> bool:
+        """Whether the message has gone back to its queue, or been buried, instead of being run."""
+        fields = message.headers if "task" in message.headers else _protocol_1_fields(message)
+        if not isinstance(name := fields.get("task"), str) or "id" not in fields:
+            self._check_shape(message)
+            return False
+        try:
+            self._consumer.strategies[name]
+        except KeyError:
+            self._unregistered.take(message, claimed, fields)
+            return True
+        self._check_shape(message)
+        task = self._app._tasks.get(name)
+        if not (flow_options.of_task(task) or (task and flow_headers.KEYS in message.headers)):
+            return False
+        lease = self._channel.qos.unsettled[message.delivery_tag].lease
+        self._throttles.note_arrival(lease.queue, task)
+        return keying.gives_back(task, message, claimed)
 
     def _may_receive(self, suspect: Message) -> bool:
         """Records a suspect's start now if its task has its own `Strategy`, which may hide it."""
@@ -139,3 +165,11 @@ class Receiver(Application):
             return False
         waits_for_a_thread = self._pool_keeps_its_backlog and not request.time_start
         return waits_for_a_thread or request in self._state.active_requests
+
+
+def _protocol_1_fields(message: Message) -> dict[str, Any]:
+    # Celery will fail to decode it too, and deals with that.
+    with suppress(Exception):
+        if not message.errors and isinstance(body := message.decode(), dict):
+            return body
+    return {}

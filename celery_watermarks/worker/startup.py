@@ -7,7 +7,7 @@ from typing import Any
 
 from celery_watermarks import apps
 from celery_watermarks.producer import context
-from celery_watermarks.worker import guarantees
+from celery_watermarks.worker import guarantees, throttles
 from celery_watermarks.worker.stock_messages import warn_of_stock_messages
 
 
@@ -24,3 +24,4 @@ def on_worker_ready(sender: Any, **_: Any) -> None:
         return
     warn_of_stock_messages(app)
     guarantees.announce(app)
+    throttles.report_clashes(app)

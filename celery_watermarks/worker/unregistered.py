@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
 from celery import signals
@@ -29,22 +29,13 @@ class Unregistered:
             self._known = set(map(digest_of, self._consumer.strategies))
         return digest in self._known
 
-    def takes(self, message: Message, claimed: Claimed) -> bool:
-        """Parks or buries the message if its task is unknown. Celery would discard it."""
-        fields = message.headers if "task" in message.headers else _protocol_1_fields(message)
-        name = fields.get("task")
-        if not isinstance(name, str) or "id" not in fields:
-            return False
-        try:
-            self._consumer.strategies[name]
-        except KeyError:
-            grace = message.channel.link.store.settings.unregistered_grace
-            if claimed.grace_is_over or claimed.revoked or not grace:
-                self._bury(message, name, fields["id"], is_revoked=claimed.revoked)
-            else:
-                self._park(message, name, grace)
-            return True
-        return False
+    def take(self, message: Message, claimed: Claimed, fields: Mapping[str, Any]) -> None:
+        """Parks or buries a message whose task is unknown. Celery would discard it."""
+        grace = message.channel.link.store.settings.unregistered_grace
+        if claimed.grace_is_over or claimed.revoked or not grace:
+            self._bury(message, fields["task"], fields["id"], is_revoked=claimed.revoked)
+        else:
+            self._park(message, fields["task"], grace)
 
     def _park(self, message: Message, name: str, grace: float) -> None:
         message.channel.qos.park(message.delivery_tag, name, grace)
@@ -69,11 +60,3 @@ class Unregistered:
                 "task-failed", uuid=task_id, exception=f"NotRegistered({name!r})"
             )
         signals.task_unknown.send(consumer, message=message, exc=error, name=name, id=task_id)
-
-
-def _protocol_1_fields(message: Message) -> dict[str, Any]:
-    # Celery will fail to decode it too, and deals with that.
-    with suppress(Exception):
-        if not message.errors and isinstance(body := message.decode(), dict):
-            return body
-    return {}

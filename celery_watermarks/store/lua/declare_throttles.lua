@@ -7,7 +7,7 @@
 --include queue flow_control save
 
 local q = open_queue(1)
-for _, throttle in ipairs(q.epoch and args.throttles or {}) do
+for _, throttle in ipairs(args.throttles) do
   local numbers, stamp = 'numbers:' .. throttle.digest, 'stamp:' .. throttle.digest
   local stored = redis.call('HMGET', q.keys.throttles, numbers, stamp)
   if (stored[1] or throttle.is_expected) and (stored[2] or 0) + 0 <= args.stamp then

@@ -28,6 +28,9 @@ class Application:
         if not claimed.suspect or message.channel.qos.start(message):
             callback(message)
 
+    def start_consuming(self, queue: str) -> None:
+        """Nothing has been claimed from the queue yet."""
+
     def knows_task(self, digest: bytes) -> bool:
         """Whether it can run a task that another worker has parked."""
         return False

@@ -53,6 +53,7 @@ class Fetcher:
         self._last_activity = 0.0
 
     def start_claiming(self, consumer: Consumer) -> None:
+        self._channel.application.start_consuming(consumer.queue)
         self._claiming.setdefault(consumer.queue, deque()).append(consumer)
         self._selector.add(consumer.queue)
         self._event_loop.add(self)

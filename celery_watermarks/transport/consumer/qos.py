@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
-from celery_watermarks.records import Claimed, Death
+from celery_watermarks.records import Claimed, Death, Outgoing
 from celery_watermarks.store.leasing import (
     Lease,
     Progress,
@@ -19,6 +19,7 @@ from celery_watermarks.store.leasing import (
     Stage,
     acknowledgement,
     burial,
+    keying,
     parking,
     release,
 )
@@ -99,6 +100,11 @@ class QoS:
     def park(self, tag: int, task_name: str, grace_seconds: float) -> None:
         if delivery := self.unsettled.get(tag):
             self._settle(tag, parking(delivery.lease, task_name, grace_seconds), at_once=False)
+
+    def add_keys(self, tag: int, keyed: Outgoing) -> None:
+        """Gives the message back as `keyed`, which flow control then holds to its keys."""
+        if delivery := self.unsettled.get(tag):
+            self._settle(tag, keying(delivery.lease, keyed), at_once=False)
 
     def ack(self, tag: int) -> None:
         if (delivery := self.unsettled.get(tag)) and not delivery.ignores_acks:
