@@ -17,6 +17,10 @@ nav:
   - How-to guides:
       - bulk-import.md
       - nightly-job.md
+      - tenants.md
+      - throttles.md
+      - ordering.md
+      - merging.md
       - django.md
       - mailboxes.md
       - request-reply.md

@@ -78,6 +78,24 @@ def test_a_tenants_committed_tasks_run_once_in_its_schema(site, ask, pool):
 
 
 @pytest.mark.parametrize("places", ["shared"])
+def test_schemas_share_no_key(site, ask):
+    site.run(SET_UP)
+    source = """
+        answer = []
+        for name in ("acme", "globex", "acme"):
+            with schema_context(name):
+                for option in ("idempotency_key", "unique_key"):
+                    answer.append(order.apply_async([option], **{option: 1}).duplicate)
+    """
+    assert site.run(source) == [False] * 4 + [True] * 2
+    worker = start_worker(site)
+
+    wait_for(lambda: worker.log().count("succeeded in") == 4, describe=worker.log)
+    for name in ("acme", "globex"):
+        assert len(ask(f"SELECT name FROM {name}.orders_order")) == 2
+
+
+@pytest.mark.parametrize("places", ["shared"])
 def test_only_the_public_admin_has_the_pages(site):
     site.run(SET_UP)
     source = f"""

@@ -38,14 +38,16 @@ MEMBERS = {
     "Call": "abandon aresult done result",
     "Client": "__init__ acall async_stub call close collect stub submit",
     "Envelope": "__init__ from_bytes result to_bytes",
-    "FakeBroker": "__init__ drain_outbox fill make_room outbox run sent",
+    "FakeBroker": "__init__ closed_throttles drain_outbox fill make_room outbox run sent",
     "Ingress": "__init__ bind route run",
     "Mailbox": "__init__ ack_up_to forward pull send",
     "RemoteError": "__init__",
     "Source": "ack_up_to pull",
+    "Throttle": "__init__",
     "WatermarkTask": """aapply_async_on_commit adelay_on_commit apply_async_on_commit control
         dead_letter delay_on_commit on_saturated once postpone postpone_max_age
-        saturation_timeout using""",
+        saturation_timeout using close_throttle debounce ordered_by tenant tenant_by throttles
+        unique_by""",
     "WatermarksCollector": "__init__",
 }
 # A result backend stores an exception's module and name, and imports it again from those.
@@ -138,6 +140,7 @@ def of_metrics():
 def current(shown):
     """The facts that hold now, of those options, flags and parameters that are in `shown`."""
     from celery_watermarks import cli, limits
+    from celery_watermarks.producer import flows
     from celery_watermarks.transport import options, sending
 
     for module_name, names in MODULES.items():
@@ -146,7 +149,8 @@ def current(shown):
             yield from of_object(f"{module_name}.{name}", getattr(module, name), shown)
     yield from (f"transport option {name}" for name in options._KNOWN if name in shown)
     yield from (f"limit {name}" for name in limits._READERS if name in shown)
-    yield from (f"call option {name}" for name in sending.SEND_PROPERTIES if name in shown)
+    call_options = sending.SEND_PROPERTIES | flows.CALL_OPTIONS
+    yield from (f"call option {name}" for name in call_options if name in shown)
     yield from of_records(shown)
     yield from of_exceptions()
     yield from of_command("watermarks", cli.watermarks, shown)
