@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -74,6 +75,9 @@ def read(task_class: Any) -> FlowOptions | None:
 
 
 def names_declared(task_class: Any) -> list[str]:
+    # These only continue workflows, and get their options from a base class of the whole app.
+    if str(getattr(task_class, "name", "")).startswith(("celery.", "celery_watermarks.")):
+        return []
     names = [name for name in _KEYED_BY if getattr(task_class, name, None) is not None]
     throttles = _listed(getattr(task_class, "throttles", None))
     # On a plain task, these two common words may be the user's own, or another package's.
@@ -81,6 +85,17 @@ def names_declared(task_class: Any) -> list[str]:
     if names or is_ours or any(isinstance(one, Throttle) for one in throttles):
         names += [name for name in ("throttles", "debounce") if getattr(task_class, name, None)]
     return names
+
+
+def check_has_no_debounce(task: Any) -> None:
+    """For a plain task whose call has a unique key. Only that shows the option to be ours."""
+    if (
+        isinstance(debounce := getattr(task, "debounce", None), float | int | timedelta)
+        and debounce
+    ):
+        raise ConfigurationError(
+            f"Task {task.name!r} has debounce, which needs base=WatermarkTask."
+        )
 
 
 def _listed(throttles: Any) -> list[Any]:

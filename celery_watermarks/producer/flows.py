@@ -29,12 +29,11 @@ def attach(call: Call, options: dict[str, Any], hook: object) -> Flow:
     tenant, ordering_key = given["tenant"], given["ordering_key"]
 
     earlier, is_replacement = _earlier_run(call, options)
-    if earlier and not is_replacement:
-        # A retry keeps its place in its key's line, even if its arguments have changed.
-        tenant, ordering_key = tenant or earlier.tenant, ordering_key or earlier.ordering_key
-    if declared and declared.tenant:
+    # A retry keeps its place in its key's line, even if its arguments have changed.
+    kept = earlier if earlier and not is_replacement else Flow()
+    if declared and declared.tenant and not (kept.tenant or kept.ordering_key):
         tenant = tenant or declared.tenant(call)
-    if declared and declared.ordering_key:
+    if declared and declared.ordering_key and not kept.ordering_key:
         ordering_key = ordering_key or declared.ordering_key(call)
     if earlier:
         tenant, ordering_key = tenant or earlier.tenant, ordering_key or earlier.ordering_key
@@ -45,11 +44,13 @@ def attach(call: Call, options: dict[str, Any], hook: object) -> Flow:
     unique_key = ""
     if not earlier and _may_merge(call, options):
         unique_key = given["unique_key"] or _declared_unique_key(declared, call)
+    if unique_key and not (declared or call.is_accepted):
+        flow_options.check_has_no_debounce(call.task)
     if unique_key and (schema := scopes.schema_of(headers)):
         unique_key = keys.shortened(keys.text_of("unique_key", (schema, unique_key)))
     throttles = declared.throttle_uses(call) if declared else ()
-    if call.task is None and earlier and not is_replacement:
-        throttles = earlier.throttles
+    if call.task is None:
+        throttles = kept.throttles
 
     debounce_ms = declared.debounce_ms if declared and unique_key else 0
     flow = Flow(tenant, ordering_key, unique_key, debounce_ms, throttles)

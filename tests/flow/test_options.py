@@ -5,6 +5,7 @@ from uuid import UUID
 
 import pytest
 from celery import Celery, Task, chain, group
+from celery.app import builtins
 
 from celery_watermarks import ConfigurationError, Throttle, WatermarkTask
 from celery_watermarks.producer.flows import missing_headers
@@ -224,6 +225,29 @@ def test_debounce_needs_a_key(app, broker):
     with pytest.raises(ConfigurationError, match="no effect without a unique key"):
         task.delay()
     assert flows(broker) == [Flow(unique_key="k", debounce_ms=5000)]
+
+
+def test_debounce_on_a_plain_task_is_the_user_s_own_until_it_meets_a_key(app, broker):
+    task = define(app, base=Task, debounce=5)
+    task.delay()
+
+    with pytest.raises(ConfigurationError, match="needs base=WatermarkTask"):
+        task.apply_async(unique_key="k")
+
+
+def test_a_base_class_for_the_whole_app_spares_celery_s_own_tasks():
+    class PerAccount(WatermarkTask):
+        tenant_by = "account"
+
+    url = make_app().conf.broker_url
+    app = Celery(broker=url, task_cls=PerAccount, set_as_current=False)
+    builtins.add_backend_cleanup_task(app)
+    task = app.task(work, shared=False, lazy=False)
+
+    with FakeBroker(app) as broker:
+        task.delay(5)
+        app.send_task("celery.backend_cleanup")
+    assert flows(broker) == [Flow("5"), None]
 
 
 def test_protocol_1_has_all_but_merging():

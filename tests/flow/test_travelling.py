@@ -48,6 +48,18 @@ def test_a_retry_keeps_its_place_and_its_priority_and_never_merges(app, broker, 
     assert [message.lane for message in broker._store.accepted] == [0.5, 0.5]
 
 
+def test_a_retry_stays_in_the_line_that_a_sender_without_the_code_chose(app, broker):
+    def stumble(self, account):
+        if not self.request.retries:
+            raise self.retry()
+
+    app.send_task("later", (5,), ordering_key="o")
+    define(app, stumble, name="later", bind=True, tenant_by="account")
+    broker.run()
+
+    assert flows(broker) == [Flow("", "o")] * 2
+
+
 def test_a_postponement_keeps_its_place():
     app = make_app()
     child = define(app, name="child")
