@@ -16,7 +16,7 @@ from celery import Celery
 from celery_watermarks import apps, archives
 from celery_watermarks.dead_letters import removing, reviving
 from celery_watermarks.dead_letters.removing import Outcome, Progress
-from celery_watermarks.errors import QueueSaturated, StoreUnavailable, WatermarksError
+from celery_watermarks.errors import NotStored, QueueSaturated, StoreUnavailable, WatermarksError
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.mailboxes import mailbox
 from celery_watermarks.outbox import OutboxPublisher, publisher_for
@@ -148,6 +148,8 @@ class _Sender:
             )
         except QueueSaturated as refusal:
             return self._refused(target, refusal.reason, can_fit=refusal.can_fit)
+        except NotStored as error:
+            return f"not sent: {error}"
         return None
 
     def _refused(self, queue: str, reason: str = "hard", *, can_fit: bool = True) -> str:

@@ -9,21 +9,16 @@ from typing import Any
 from celery import Celery
 
 from celery_watermarks.dead_letters.reviving import HISTORY, earlier_deaths
-from celery_watermarks.dead_letters.summaries import (
-    TENANT_HEADER,
-    as_text,
-    redactor,
-    summarise,
-    tenant_in,
-)
+from celery_watermarks.dead_letters.summaries import as_text, redactor, summarise, tenant_in
 from celery_watermarks.records import Letter
+from celery_watermarks.transport import flow_headers
 
 CHORD_WARNING = (
     "Replaying a member of a chord runs that task, but does not revive the chord: once it has "
     "failed, its body will not run."
 )
 
-_SHOWN_ELSEWHERE = ("task", "id", "argsrepr", "kwargsrepr", HISTORY, TENANT_HEADER)
+_SHOWN_ELSEWHERE = ("task", "id", "argsrepr", "kwargsrepr", HISTORY, flow_headers.TENANT)
 
 
 @dataclass(frozen=True)

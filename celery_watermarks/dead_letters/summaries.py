@@ -14,11 +14,9 @@ from kombu.utils.imports import symbol_by_name
 from celery_watermarks import values
 from celery_watermarks.dead_letters.arguments import uncut
 from celery_watermarks.mailboxes.showing import show
-from celery_watermarks.transport import codec
+from celery_watermarks.transport import codec, flow_headers
 
 logger = logging.getLogger("celery_watermarks")
-
-TENANT_HEADER = "watermarks_tenant"
 
 _LONGEST_TEXT = 2_000
 _LARGEST_BODY_READ = 1_000_000
@@ -69,7 +67,7 @@ def task_name_of(stored: bytes, task_id: str) -> str | None:
 def tenant_in(stored: bytes, task_id: str) -> str:
     """Empty if the message has none."""
     opened = _open(stored, task_id)
-    tenant = opened.headers.get(TENANT_HEADER) if opened else None
+    tenant = opened.headers.get(flow_headers.TENANT) if opened else None
     return tenant if isinstance(tenant, str) else ""
 
 

@@ -117,7 +117,7 @@ def test_any_text_is_a_duration_or_none(typed):
 
 def test_it_selects_by_tenant_text_and_until_and_a_replay_keeps_the_tenant(project):
     signature = project.note.s({"a": {"b": {"c": "Müller"}}})
-    ids = bury(project, signature.set(headers={"watermarks_tenant": "[bold]acme"}))
+    ids = bury(project, signature.set(tenant="[bold]acme"))
 
     for option in (("--tenant", "[bold]acme"), ("--text", "MÜLLER note")):
         assert [letter["task_id"] for letter in listed(project, *option)] == ids

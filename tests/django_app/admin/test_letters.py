@@ -65,8 +65,7 @@ def test_groups_keep_to_the_time_and_the_search(site, operator, query):
 @usually_on_sqlite
 def test_a_letter_shows_the_arguments_that_celery_cut_and_its_tenant(site, operator):
     event = {"data": {"object": {"order": "ORD-55503"}}}
-    tenant = {"watermarks_tenant": "acme"}
-    ids = bury(site, site.note.s(event).set(headers=tenant), site.note.s("x" * 3000 + "ORD-55503"))
+    ids = bury(site, site.note.s(event).set(tenant="acme"), site.note.s("x" * 3000 + "ORD-55503"))
 
     assert listed(operator, q="ord-55503") == ids[::-1]
     pages = [operator.get(page_of(row)) for row in DeadLetter.objects.order_by("pk")]

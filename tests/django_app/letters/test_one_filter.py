@@ -71,7 +71,7 @@ def test_a_search_finds_every_match_in_either_place(site):
 
 def test_letters_of_an_earlier_release_are_indexed_by_a_relay_or_a_command(site, alias):
     event = {"data": {"object": {"order": "ORD-1"}}}
-    ids = bury(site, site.note.s(event).set(headers={"watermarks_tenant": "acme"}))
+    ids = bury(site, site.note.s(event).set(tenant="acme"))
     dead_letters.archive_all(site.app), fill_table(site, 101)
 
     DeadLetter.objects.update(tenant=None, searchable="")
