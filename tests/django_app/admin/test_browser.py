@@ -89,8 +89,7 @@ def test_one_the_selected_and_all_that_match(site, browse):
 def test_markup_stays_text_and_every_page_fits_a_phone_in_the_dark(site, browse):
     markup = "\"'><i id=injected>" + "w" * 70
     names = ("task", "queue", "exception", "detail", "traceback", "worker", "task_id")
-    fill_table(site, args=(markup,), **dict.fromkeys(names, markup))
-    row = DeadLetter.objects.get()  # MySQL gives a bulk insert no keys back
+    [row] = fill_table(site, args=(markup,), **dict.fromkeys(names, markup))
     site.ours.apply_async([markup], queue=markup, outbox=True)
     site.noop.apply_async(queue=markup)
     of_letters = ("", "?each=1", f"{row.pk}/change/", "replay/", "discard/")

@@ -40,4 +40,7 @@ def letter(site, task="note", args=("x",), **fields):
 
 def fill_table(site, count=1, **fields):
     made = (rows.row_of(site.app, letter(site, **fields)) for _ in range(count))
-    return DeadLetter.objects.bulk_create(made)
+    stored = DeadLetter.objects.bulk_create(made)
+    if stored and stored[0].pk is None:  # MySQL gives a bulk insert no keys back
+        return list(DeadLetter.objects.order_by("-pk")[: len(stored)])[::-1]
+    return stored
