@@ -169,7 +169,7 @@ def test_a_job_says_what_holds_it_up_and_can_be_stopped(site, operator, server):
 
 
 @usually_on_server
-@pytest.mark.parametrize("count", [2, 201])
+@pytest.mark.parametrize("count", [2, pytest.param(201, marks=pytest.mark.long)])
 def test_a_double_click_makes_one_job(site, operator, count):
     fill_table(site, count)
     question = ask(operator, "replay")
