@@ -39,12 +39,16 @@ class OutboxQuerySet(models.QuerySet["OutboxMessage"]):
         # from walking the primary key through every delivered row.
         # MySQL, alone, sorts instead of using the index if the order names a column that is NULL.
         leading = () if connections[self.db].vendor == "mysql" else ("delivered_at",)
-        return self.filter(delivered_at=None).order_by(*leading, "paced_for", "id")
+        return self.filter(delivered_at=None).order_by(*leading, "paced_for", "tenant", "id")
 
-    def line(self, paced_for: str = "") -> OutboxQuerySet:
-        """The pending rows that are not paced, or those paced for one queue, oldest first."""
+    def line(self, paced_for: str = "", tenant: str | None = None) -> OutboxQuerySet:
+        """The pending rows that are not paced, or those paced for one queue.
+
+        They come by tenant, and each tenant's oldest first. The tenant "" has the rows without one.
+        """
+        rows = self.pending().filter(paced_for=paced_for)
         # A range, since an equality would let SQLite reduce the order to the primary key's.
-        return self.pending().filter(paced_for__range=(paced_for, paced_for))
+        return rows if tenant is None else rows.filter(tenant__range=(tenant, tenant))
 
     def backlog(self) -> Backlog:
         found = self.pending().aggregate(rows=models.Count("*"), since=models.Min("created_at"))
@@ -74,6 +78,14 @@ class OutboxMessage(models.Model):
     root_id = models.CharField(max_length=LONGEST_NAME)
     inbox_key = models.CharField(max_length=32, blank=True)
 
+    tenant = models.CharField(max_length=LONGEST_NAME, blank=True, default="", db_default="")
+    ordering_key = models.CharField(
+        max_length=32,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="A digest of the key, with its queue and its tenant.",
+    )
     paced_for = models.CharField(
         max_length=LONGEST_NAME, blank=True, help_text="The queue in which it waits for room."
     )
@@ -87,7 +99,9 @@ class OutboxMessage(models.Model):
 
     class Meta:
         indexes = (
-            models.Index(fields=["delivered_at", "paced_for", "id"], name="watermarks_outbox_due"),
+            models.Index(
+                fields=["delivered_at", "paced_for", "tenant", "id"], name="watermarks_outbox_lines"
+            ),
             models.Index(fields=["root_id"], name="watermarks_outbox_root"),
             models.Index(fields=["inbox_key"], name="watermarks_outbox_key"),
         )

@@ -13,12 +13,13 @@ from django.db import connections
 
 from celery_watermarks import ConfigurationError, MessageTooLarge, QueueSaturated, values
 from celery_watermarks.outbox import lineage_of
+from celery_watermarks.outbox.publishers.base import ordering_key_of
 from celery_watermarks.producer.outbox_batch import eagerly_on_commit, writing
-from celery_watermarks.records import CONTROL_LANE, Outgoing
+from celery_watermarks.records import CONTROL_LANE, Flow, Outgoing
 from django_celery_watermarks import conf, packets, schemas
 from django_celery_watermarks.extras import pack
 from django_celery_watermarks.models import OutboxMessage
-from django_celery_watermarks.text import storable_name
+from django_celery_watermarks.text import digest, storable_name
 
 # PostgreSQL takes 65,535 parameters in a statement.
 _ROWS_PER_STATEMENT = 3_000
@@ -78,10 +79,10 @@ def write_rows(app: Celery, messages: Sequence[Outgoing], alias: str, *, paced: 
             "another. Send its tasks with delay()."
         )
     rows = [_row(outgoing, alias, paced and outgoing.lane != CONTROL_LANE) for outgoing in messages]
-    for queue, adding in Counter(
-        p.queue for p in messages if paced and p.lane != CONTROL_LANE
+    for (queue, tenant), adding in Counter(
+        (p.queue, (p.flow or Flow()).tenant) for p in messages if paced and p.lane != CONTROL_LANE
     ).items():
-        _check_bound(alias, queue, adding)
+        _check_bound(alias, queue, tenant, adding)
     limit = packets.limit_for(alias, rows)
     for row in rows:
         if packets.is_over(limit, alias, row):
@@ -105,6 +106,8 @@ def _row(outgoing: Outgoing, alias: str, paced: bool) -> OutboxMessage:
         extras["exact"] = given
     lineage = lineage_of(outgoing.envelope, outgoing.task_id)
     writer_id = current_task.request.id if current_task else None
+    tenant = outgoing.flow.tenant if outgoing.flow else ""
+    key = ordering_key_of(outgoing)
     return OutboxMessage(
         **names,
         written_by=fit(current_task.name) if writer_id else "",
@@ -115,18 +118,23 @@ def _row(outgoing: Outgoing, alias: str, paced: bool) -> OutboxMessage:
         due_ms=outgoing.due_ms,
         idempotency_key=outgoing.idempotency_key,
         extras=pack(extras, alias),
+        tenant=fit(tenant) if tenant else "",
+        ordering_key=digest(*key) if key else "",
         paced_for=names["queue"] if paced else "",
         root_id=fit(lineage.root_id),
         inbox_key=lineage.inbox_key,
     )
 
 
-def _check_bound(alias: str, queue: str, adding: int) -> None:
+def _check_bound(alias: str, queue: str, tenant: str, adding: int) -> None:
+    """Each tenant has the whole bound, so that one's backlog refuses no other."""
     limit = conf.options().max_paced
-    waiting = OutboxMessage.objects.using(alias).line(storable_name(queue, alias))
+    rows = OutboxMessage.objects.using(alias)
+    waiting = rows.line(storable_name(queue, alias), storable_name(tenant, alias))
     ids = waiting.values_list("id", flat=True)
     # Two probes of the index usually show that there is no need to count.
     first, last = ids.first(), ids.last()
     at_most = last - first + 1 if first and last else 0
     if at_most + adding > limit and (depth := waiting.count()) + adding > limit:
-        raise QueueSaturated(queue, depth, limit, "paced", _RETRY_AFTER_SECONDS, adding <= limit)
+        facts = (queue, depth, limit, "paced", _RETRY_AFTER_SECONDS, adding <= limit)
+        raise QueueSaturated(*facts, tenant=tenant or None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Literal, NamedTuple
@@ -21,13 +21,14 @@ from celery_watermarks.transport import codec
 
 logger = logging.getLogger("celery_watermarks")
 
-Kind = Literal["outage", "away", "full", "failed", "permanent", "malformed"]
+Kind = Literal["outage", "away", "full", "behind", "failed", "permanent", "malformed"]
 
 
 class Failure(NamedTuple):
     """An `outage` stops every message, `away` all of one queue's, and `full` only these.
 
-    None of the three is the outgoing's fault.
+    A message that is `behind` was not tried, since an earlier one with its ordering key did not go.
+    None of the four is the message's fault.
     """
 
     kind: Kind
@@ -49,18 +50,37 @@ class OutboxPublisher(ABC):
         self, messages: Sequence[Outgoing], *, paced: bool = False
     ) -> Iterator[tuple[Sequence[Outgoing], Failure | None]]:
         """Publishes as it is iterated, in order within a queue, and yields each outcome."""
+        stopped: dict[tuple[str, ...], Exception] = {}
         for run in self._runs(messages):
-            failure = self._attempt(run, paced)
-            if failure and not failure.is_unreachable and len(run) > 1:
-                yield from (([outgoing], self._attempt([outgoing], paced)) for outgoing in run)
-            else:
-                yield run, failure
+            yield from self._deliver_run(run, paced, stopped)
+
+    def _deliver_run(
+        self, run: Sequence[Outgoing], paced: bool, stopped: dict[tuple[str, ...], Exception]
+    ) -> Iterator[tuple[Sequence[Outgoing], Failure | None]]:
+        """`stopped` has the ordering keys of which a message did not go, each with the cause."""
+        keys = list(filter(None, map(ordering_key_of, run)))
+        cause = next((stopped[key] for key in keys if key in stopped), None)
+        failure = Failure("behind", cause) if cause else self._attempt(run, paced)
+        if failure and not failure.is_unreachable and len(run) > 1:
+            for outgoing in run:
+                yield from self._deliver_run([outgoing], paced, stopped)
+            return
+        if failure:
+            stopped.update(dict.fromkeys(keys, failure.error))
+        yield run, failure
 
     def room(self, queue: str) -> Load | Failure:
-        """The most paced work to offer the queue now."""
+        """How much paced work the queue has room for now, going by its whole depth."""
+        return self._measure(queue, self._room)
+
+    def offer(self, queue: str, most: int, has_tenant: bool) -> Load | Failure:
+        """How much of one tenant's paced work to offer. Where the room is not known, `most`."""
+        return self._measure(queue, lambda _: self._offer(queue, most, has_tenant))
+
+    def _measure(self, queue: str, read: Callable[[str], Load]) -> Load | Failure:
         began = monotonic()
         try:
-            return self._known_failure(queue) or self._room(queue)
+            return self._known_failure(queue) or read(queue)
         except Exception as error:
             failure = self._failure(error, queue, began)
             # Any other fault shows again in a delivery, where it counts against the message.
@@ -82,6 +102,9 @@ class OutboxPublisher(ABC):
 
     @abstractmethod
     def _room(self, queue: str) -> Load: ...
+
+    def _offer(self, queue: str, most: int, has_tenant: bool) -> Load:
+        return self._room(queue)
 
     @abstractmethod
     def _kind_of(self, error: Exception) -> Kind: ...
@@ -174,6 +197,12 @@ class OutboxPublisher(ABC):
             logger.warning("Could not send a task-sent event: %r", error)
             if self._kind_of(error) == "outage":
                 self._backoff.begin("events", error, began)
+
+
+def ordering_key_of(outgoing: Outgoing) -> tuple[str, ...]:
+    """With the queue and the tenant within which it holds. Empty if the message has none."""
+    flow = outgoing.flow
+    return (outgoing.queue, flow.tenant, flow.ordering_key) if flow and flow.ordering_key else ()
 
 
 def is_routed(outgoing: Outgoing) -> bool:

@@ -25,10 +25,11 @@ from celery_watermarks.outbox.publishers.base import (
     OutboxPublisher,
     is_routed,
 )
-from celery_watermarks.records import Admission, Outgoing
+from celery_watermarks.records import Admission, Outgoing, QueueStatus
 from celery_watermarks.store.redis.server import is_cross_slot
 from celery_watermarks.transport import codec, sending
 from celery_watermarks.transport.batch import Batch
+from celery_watermarks.transport.pacing import largest_batch
 
 
 class WatermarksPublisher(OutboxPublisher):
@@ -113,8 +114,15 @@ class WatermarksPublisher(OutboxPublisher):
             publish(again, relayed=True)
 
     def _room(self, queue: str) -> Load:
+        return _room_in(apps.status_in_redis(self._app, queue))
+
+    def _offer(self, queue: str, most: int, has_tenant: bool) -> Load:
         status = apps.status_in_redis(self._app, queue)
-        return room_for_paced(apps.marks_of(status), Load(status.depth, status.bytes))
+        if not (has_tenant or status.tenants or status.soft_wait or status.hard_wait):
+            return _room_in(status)
+        # The depth does not tell a tenant's room, nor the wait. Redis judges those as it stores.
+        largest = largest_batch(status)
+        return largest._replace(messages=min(largest.messages, most))
 
     def _kind_of(self, error: Exception) -> Kind:
         if isinstance(error, QueueSaturated):
@@ -126,3 +134,7 @@ class WatermarksPublisher(OutboxPublisher):
         ):
             return "outage"
         return "permanent" if isinstance(error, MessageTooLarge | ConfigurationError) else "failed"
+
+
+def _room_in(status: QueueStatus) -> Load:
+    return room_for_paced(apps.marks_of(status), Load(status.depth, status.bytes))

@@ -121,7 +121,7 @@ class _Loop:
             has_more_chores = pruner.step() | self._upkeep.step()
             if progress.moved:
                 self._pause = _SHORTEST_PAUSE
-            if has_more_chores or (progress.more and progress.moved):
+            if has_more_chores or progress.mid_round or (progress.more and progress.moved):
                 continue
             seconds = conf.options().poll_seconds
             if progress.waits_for_room:

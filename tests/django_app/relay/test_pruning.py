@@ -120,10 +120,10 @@ def test_the_relay_reads_no_delivered_row_even_with_stale_statistics(make_site, 
     with CaptureQueriesContext(connection) as queries:
         drain(site)
     searches = [query["sql"] for query in queries if "ORDER BY" in query["sql"]]
-    assert len(searches) == 3
+    assert len(searches) == 4
     for sql in searches:
         with connection.cursor() as cursor:
             cursor.execute(f"{connection.ops.explain_query_prefix()} {sql}")
             plan = str(cursor.fetchall())
-        assert "watermarks_outbox_due" in plan
+        assert "watermarks_outbox_lines" in plan
         assert not any(word in plan for word in ("Sort", "TEMP B-TREE", "filesort"))
