@@ -31,8 +31,6 @@ _LONGEST_NODE_NAME = 100
 
 _USUAL = {one: one.value for one in (Admission.ORDINARY, Admission.BODY, Admission.CONTINUATION)}
 _NEW_WORK = (Admission.ORDINARY, Admission.GROUP, Admission.PACED)
-_DECLINED_SECONDS = 0.05
-_MOST_DECLINED = 1_000
 
 
 class _Mode(NamedTuple):
@@ -45,14 +43,16 @@ class _Mode(NamedTuple):
     frees_memory: bool = False
     judge_only: bool = False
     at_maxmemory: bool = False
+    wants_pass: bool = False
 
 
-class _Known(NamedTuple):
-    """What the commonest publish needs to know of its queue, worked out once in a while."""
+class _Pass(NamedTuple):
+    """This process's leave to use a queue's pass: see `lua/include/pass.lua`."""
 
+    script: Script
     keys: tuple[bytes, ...]
-    maxmemory: int
-    evicts: bool
+    lately: bytes
+    """The field in which its sends are counted."""
 
 
 class Publishing:
@@ -71,9 +71,8 @@ class Publishing:
         self._idempotency_ms = int(idempotency_seconds * 1000)
         node = producer.node.encode(errors="replace")[:_LONGEST_NODE_NAME]
         self.producer = (node, int(producer.tau_seconds * 1000))
-        self._flow_field = b"from:" + node
-        self._declined_until: dict[str, float] = {}
-        self._known: dict[str, _Known] = {}
+        self._passes: dict[tuple[str, Admission, bool], _Pass] = {}
+        """By queue, admission, and whether the message has a tenant."""
         self._forget_at = 0.0
 
     def publish(
@@ -92,16 +91,14 @@ class Publishing:
         then stored in parts. The options are the flags of `lua/publish.lua`, and `frees_memory`,
         for a send after which the caller deletes as much, so that `maxmemory` need not stop it.
         """
-        if (now := monotonic()) >= self._forget_at:
-            self._known, self._forget_at = {}, now + FRESH_SECONDS
-        known = self._known.get(messages[0].queue) if len(messages) == 1 else None
-        if not (self._allow_eviction or (known and not known.evicts)) and (relayed or not admitted):
-            self._check_eviction(messages, relayed)
         copies = self._copies
         is_plain = not (copies or group or will_wait or admitted or relayed or frees_memory)
-        if is_plain and len(messages) == 1 and self._publish_one(messages[0]):
+        is_usual = is_plain and len(messages) == 1 and _is_usual(messages[0])
+        if is_usual and self._publish_one(messages[0]):
             return []
-        mode = _Mode(group, will_wait, admitted, relayed, frees_memory)
+        if not self._allow_eviction and (relayed or not admitted):
+            self._check_eviction(messages, relayed)
+        mode = _Mode(group, will_wait, admitted, relayed, frees_memory, wants_pass=is_usual)
         if copies and not all(message.transient_seconds for message in messages):
             return self._publish_confirmed(messages, mode, copies)
         if len(messages) != 1:
@@ -132,53 +129,42 @@ class Publishing:
                 # For a row or a letter it is the store that is at fault, and they wait for it.
                 self.check_eviction(checked, UnsupportedStore if relayed else EvictingStore)
 
-    def _look_at(self, queue: str) -> _Known:
-        session = self._session
-        keys, memory = (
-            session.keys.of_queue(queue, script("publish_one").parts),
-            memory_at(session, queue),
-        )
-        known = self._known[queue] = _Known(keys, memory.maxmemory, memory.evicts_queues)
-        return known
-
     def _publish_one(self, message: Outgoing) -> bool:
-        """Tries `lua/publish_one.lua`. Returns false if the general script must deal with it."""
-        queue, admission = message.queue, message.admission
-        timed = message.due_ms or message.expires_ms or message.transient_seconds
-        unusual = (
-            timed or message.idempotency_key or message.beat_entry or flows.is_controlled(message)
-        )
-        if len(message.envelope) > oversize.ALWAYS_FITS:
+        """Tries a short script. Returns false if the general one must deal with the message."""
+        # The general script smooths the rates, and is preceded by a look at Redis's settings.
+        if (now := monotonic()) >= self._forget_at:
+            self._passes, self._forget_at = {}, now + FRESH_SECONDS
+        kind = (message.queue, message.admission, message.flow is not None)
+        if not (known := self._passes.get(kind)):
             return False
-        if unusual or admission not in _USUAL or monotonic() < self._declined_until.get(queue, 0):
-            return False
-        session, label = self._session, message.task_id.encode()
-        known = self._known.get(queue) or self._look_at(queue)
+        label = message.task_id.encode()
         call = evaluate(
-            script("publish_one", "allow-oom" if admission.exempt else ""),
+            known.script,
             known.keys,
-            epoch=self._catalog.epoch,
             id=message.id,
             message=b"%c%b%b" % (len(label), label, message.envelope),
-            admission=_USUAL[admission],
+            admission=_USUAL[message.admission],
             lane=message.lane,
-            maxmemory=known.maxmemory,
-            flow_field=self._flow_field,
-            tau_ms=self.producer[1],
+            lately=known.lately,
+            **({"tenant": flows.tenant_of(message)} if message.flow else {}),
         )
         try:
-            reply = session.server.run(call)
+            reply = self._session.server.run(call)
         except OutOfMemory:
-            raise refusals.at_maxmemory(session, self._catalog, queue, 1) from None
+            raise refusals.at_maxmemory(self._session, self._catalog, message.queue, 1) from None
         if reply == 1:
             return True
         if reply:
-            raise refusals.at_limit(queue, reply)
-        # The next one would probably be declined too, which costs a round trip.
-        if len(self._declined_until) >= _MOST_DECLINED:
-            self._declined_until.clear()
-        self._declined_until[queue] = monotonic() + _DECLINED_SECONDS
+            raise refusals.at_limit(message.queue, reply)
+        self._passes.pop(kind, None)
         return False
+
+    def _keep_pass(self, message: Outgoing, node: bytes) -> None:
+        has_tenant, queue = message.flow is not None, message.queue
+        name = "publish_for_tenant" if has_tenant else "publish_one"
+        short = script(name, "allow-oom" if message.admission.exempt else "")
+        keys = self._session.keys.of_queue(queue, short.parts)
+        self._passes[queue, message.admission, has_tenant] = _Pass(short, keys, b"lately:" + node)
 
     def _publish_confirmed(
         self, messages: Sequence[Outgoing], mode: _Mode, copies: Copies
@@ -261,10 +247,12 @@ class Publishing:
                 counted = (len(messages) + len(later)) * is_final
                 raise refusals.at_maxmemory(session, self._catalog, names[0], counted) from None
             session.announce(reply[1], names)
+            if mode.wants_pass and reply[0] in (b"stored", b"refused") and reply[3]:
+                self._keep_pass(messages[0], reply[3])
             if reply[0] == b"stored":
                 return [task_id.decode() for task_id in reply[2]]
             if reply[0] == b"refused":
-                raise refusals.at_limit(names[reply[2] - 1], reply[3:])
+                raise refusals.at_limit(names[reply[2] - 1], reply[4:])
             if reply[0] == b"merged":
                 raise RunMerged(names[reply[2] - 1])
             if reply[0] == b"stale":
@@ -292,20 +280,32 @@ class Publishing:
             "node": self.producer[0],
             "tau_ms": self.producer[1],
             "beat_entry": messages[0].beat_entry,
-            "queues": [self._share(own) for own in queues.values()],
+            "queues": [self._share(own, mode.wants_pass) for own in queues.values()],
             "messages": [_row(message) for message in in_turn],
             "flows": flows.rows(in_turn),
             "later": later_rows(list(queues), later),
         }
 
-    def _share(self, messages: Sequence[Outgoing]) -> dict[str, int]:
+    def _share(self, messages: Sequence[Outgoing], wants_pass: bool) -> dict[str, int]:
         """What one queue gets of a send."""
-        is_judged = not all(message.admission.exempt for message in messages)
+        is_judged = wants_pass or not all(message.admission.exempt for message in messages)
         return {
             "transient_ms": int(messages[0].transient_seconds * 1000),
             "maxmemory": memory_at(self._session, messages[0].queue).maxmemory if is_judged else 0,
             "messages": len(messages),
         }
+
+
+def _is_usual(message: Outgoing) -> bool:
+    """Whether a short script could store it."""
+    is_timed = message.due_ms or message.expires_ms or message.transient_seconds
+    if is_timed or message.idempotency_key or message.beat_entry or message.lane % 1:
+        return False
+    if (flow := message.flow) and (
+        flow.ordering_key or flow.unique_key or flow.throttles or not flow.tenant
+    ):
+        return False
+    return message.admission in _USUAL and len(message.envelope) <= oversize.ALWAYS_FITS
 
 
 def _row(message: Outgoing) -> dict[str, Any]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from celery_watermarks.limits import Limits
 from celery_watermarks.records import Inflow, Portion, QueueStatus, State
 from celery_watermarks.store.session import pairs
 from celery_watermarks.store.snapshot import in_force
-from celery_watermarks.store.tallies import FLOW, Tally, counters_in, tallies_in
+from celery_watermarks.store.tallies import INFLOW, Tally, counters_in, sent_lately, tallies_in
 
 
 def _state(limits: Limits, depth: int, held: int, size: int, episode: bool) -> State:
@@ -44,6 +44,7 @@ class Description:
         self._now_ms: int = self._figures["now"]
         self._drain_rate = round(self._figures["drain_rate"], 2)
         self._meta: Mapping[bytes, bytes] = pairs(meta)
+        self._lately = sent_lately(self._meta)
         self._remains: Mapping[bytes, bytes] = pairs(remains)
 
     def status(
@@ -68,7 +69,7 @@ class Description:
         if dead_state == "saturated":
             state = dead_state
         paused = meta.get(b"paused") == b"1"
-        inflow = self._inflow("", meta.get(b"ingress"))
+        inflow = self._inflow("", meta.get(b"ingress"), self._lately.values())
         outflow = 0 if paused else self._drain_rate
         growth = inflow.rate - outflow
         byte_growth = inflow.byte_rate - outflow * size / held if held else 0
@@ -124,11 +125,11 @@ class Description:
         return int(self._meta.get(b"holder_until", 0)) > self._now_ms
 
     def producers(self) -> tuple[Inflow, ...]:
-        inflows = [
-            self._inflow(field.removeprefix(b"from:").decode(errors="replace"), flow)
-            for field, flow in self._meta.items()
-            if field.startswith(b"from:")
-        ]
+        inflows = []
+        for field, packed in self._meta.items():
+            if (node := field.removeprefix(b"from:")) != field:
+                lately = [self._lately[node]] if node in self._lately else []
+                inflows.append(self._inflow(node.decode(errors="replace"), packed, lately))
         return tuple(sorted(inflows, key=lambda one: (-one.byte_rate, -one.total_bytes, one.node)))
 
     def tallies(self) -> list[Tally]:
@@ -138,11 +139,22 @@ class Description:
             earlier + tallies_in(self._queue, self._meta) if self._meta or not earlier else earlier
         )
 
-    def _inflow(self, node: str, flow: bytes | None) -> Inflow:
-        if not flow:
+    def _inflow(self, node: str, packed: bytes | None, lately: Iterable[Sequence[float]]) -> Inflow:
+        if not packed:
             return Inflow(node, 0, 0, 0)
-        total, byte_rate, rate, tau, at = FLOW.unpack(flow)
-        # A young integrator has not filled yet, and is scaled up to make good, as the drain's is.
-        age = max(self._now_ms - int(self._meta[b"ingress_since"]), 1000)
-        scale = math.exp(-max(self._now_ms - at, 0) / tau) / (1 - math.exp(-age / tau))
-        return Inflow(node, round(rate * scale, 2), round(byte_rate * scale, 1), int(total))
+        total, byte_rate, rate, tau, at = INFLOW.unpack(packed)
+
+        def fading(since: float) -> float:
+            return math.exp(-max(self._now_ms - since, 0) / tau)
+
+        rate, byte_rate = rate * fading(at), byte_rate * fading(at)
+        for messages, size, last_at in lately:
+            weight = 1000 * fading(last_at) / tau
+            total, rate, byte_rate = (
+                total + size,
+                rate + weight * messages,
+                byte_rate + weight * size,
+            )
+        # The average starts at zero, so it reads low at first. Divide by the share that has filled.
+        filled = 1 - fading(min(int(self._meta[b"ingress_since"]), self._now_ms - 1000))
+        return Inflow(node, round(rate / filled, 2), round(byte_rate / filled, 1), int(total))

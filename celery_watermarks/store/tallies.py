@@ -19,7 +19,9 @@ INGRESS_BYTES = "ingress_bytes"
 
 _REPLY_MAILBOXES = (f"{MAILBOX_PREFIX}replies.", f"{MAILBOX_PREFIX}anonymous-replies.")
 
-FLOW = struct.Struct("<ddddd")  # as in lua/include/ingress.lua
+# As in lua/include/inflow.lua.
+INFLOW = struct.Struct("<ddddd")
+LATELY = struct.Struct("<ddd")
 
 
 class Tally(NamedTuple):
@@ -50,12 +52,20 @@ def label_of(series: bytes) -> str:
     return unescape(series.partition(b":")[2])
 
 
+def sent_lately(meta: Mapping[bytes, bytes], prefix: bytes = b"") -> dict[bytes, tuple[float, ...]]:
+    """For each node the messages and bytes that are in no inflow yet, and the time of the last."""
+    start = prefix + b"lately:"
+    found = [(field, value) for field, value in meta.items() if field.startswith(start)]
+    return {field.removeprefix(start): LATELY.unpack(value) for field, value in found}
+
+
 def counters_in(meta: Mapping[bytes, bytes], prefix: bytes = b"") -> dict[str, int]:
     start = prefix + b"count:"
     found = [(field, value) for field, value in meta.items() if field.startswith(start)]
     counters = {field.removeprefix(start).decode(): int(value) for field, value in sorted(found)}
-    if flow := meta.get(prefix + b"ingress"):
-        counters[INGRESS_BYTES] = int(FLOW.unpack(flow)[0])
+    if inflow := meta.get(prefix + b"ingress"):
+        lately = sum(size for _, size, _ in sent_lately(meta, prefix).values())
+        counters[INGRESS_BYTES] = int(INFLOW.unpack(inflow)[0] + lately)
     return counters
 
 

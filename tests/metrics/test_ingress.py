@@ -7,7 +7,7 @@ from kombu import Queue
 from celery_watermarks import apps
 from celery_watermarks.records import Outgoing, Producer
 from celery_watermarks.store.publishing import Publishing
-from celery_watermarks.store.tallies import FLOW
+from celery_watermarks.store.tallies import INFLOW, LATELY
 from tests.metrics.scraping import scrape
 from tests.support.waiting import wait_for
 
@@ -21,8 +21,11 @@ def send_from(project, node, size, tau=60):
 def age(project, client, seconds):
     """As if the queue's sends had been that much earlier."""
     meta = apps.link_of(project.app).store.keys.part("celery", "meta")
-    *flow, at = FLOW.unpack(client.hget(meta, "ingress"))
-    client.hset(meta, "ingress", FLOW.pack(*flow, at - seconds * 1000))
+    for field, packed in client.hgetall(meta).items():
+        layout = INFLOW if field == b"ingress" else field.startswith(b"lately:") and LATELY
+        if layout:
+            *figures, at = layout.unpack(packed)
+            client.hset(meta, field, layout.pack(*figures, at - seconds * 1000))
     client.hincrby(meta, "ingress_since", -seconds * 1000)
 
 
@@ -31,6 +34,8 @@ def test_the_rate_is_a_leaky_integrator(make_project, client, tau):
     project = make_project(options={"ingress_tau_seconds": tau})
     for _ in range(21):
         project.noop.delay("x" * 100_000)
+        # As that much time would have.
+        apps.link_of(project.app).store.publishing._passes.clear()
         age(project, client, tau // 2)
     status = project.status()
     size = status.bytes / 21

@@ -124,8 +124,8 @@ class Queues(RuleBasedStateMachine):
         quickly=st.booleans(),
     )
     def send(self, queue, admission, lane, size, later, quickly):
-        if quickly:
-            self.store.publishing._declined_until.clear()
+        if not quickly:
+            self.store.publishing._passes.clear()
         message = self.new(queue, Admission(admission), lane, size, later)
         fits = not message.droppable or self.fits(queue, 1, message.size, admission == "body")
         droppable = [other for other in self.in_state(queue, "ready") if other.droppable]
@@ -147,7 +147,6 @@ class Queues(RuleBasedStateMachine):
 
     @rule(message=accepted)
     def repeat_a_publish(self, message):
-        self.store.publishing._declined_until.clear()
         self.store.publishing.publish([message.outgoing])
 
     @rule(

@@ -1,21 +1,27 @@
-"""`publish_one.lua` is a twin of `publish.lua`, and must do what that does."""
+"""`publish_one.lua` and `publish_for_tenant.lua` are twins of `publish.lua`, and must act alike."""
 
 import pytest
 
 from celery_watermarks import QueueSaturated
-from celery_watermarks.records import Admission, Outgoing
+from celery_watermarks.records import Admission, Flow, Outgoing
+from celery_watermarks.store.peeking import held_in
 
 FIELDS = ("bytes", "awake", "front", "episode", "count:accepted", "count:refused")
 
 
+@pytest.mark.parametrize("flow", [None, Flow("acme")], ids=["plain", "tenant"])
 @pytest.mark.parametrize("admission", [Admission.ORDINARY, Admission.BODY, Admission.CONTINUATION])
 @pytest.mark.parametrize(
     "marks",
-    [{"soft": 5, "hard": 10, "ceiling": 15}, {"hard_bytes": 100, "ceiling_bytes": 150}],
-    ids=["counted", "weighed"],
+    [
+        {"soft": 5, "hard": 10, "ceiling": 15},
+        {"hard_bytes": 100, "ceiling_bytes": 150},
+        {"tenant_hard": 9},
+    ],
+    ids=["counted", "weighed", "capped"],
 )
 def test_it_stores_and_refuses_as_the_general_script_does(
-    make_store, client, monkeypatch, admission, marks
+    make_store, client, monkeypatch, admission, marks, flow
 ):
     store, scripts_run = make_store(watermarks={"*": marks}), []
     run = store.session.server.run
@@ -31,19 +37,21 @@ def test_it_stores_and_refuses_as_the_general_script_does(
         scripts_run.clear()
         # Ids come twice, as after a lost reply.
         for n in sorted([*range(25), 3, 8]):
-            store.publishing._declined_until.clear()
-            message = Outgoing(queue, f"m{n}", "", b"x" * 9, admission, lane=1 + n % 3)
+            message = Outgoing(queue, f"m{n}", "", b"x" * 9, admission, lane=1 + n % 3, flow=flow)
             try:
                 outcome = store.publishing.publish([message], **options)
             except QueueSaturated as refusal:
                 outcome = (refusal.reason, refusal.depth, refusal.limit, refusal.can_fit)
             meta, *sets = store.keys.of_queue(queue, ("meta", "ready", "exempt"))
+            [status] = store.queues.describe([queue], None)
+            ready = [held.id for held in held_in(store.session, queue, "ready", 0)]
             counted = client.hmget(meta, *FIELDS, "count:exempt:continuation")
-            steps.append((outcome, counted, [client.zrange(key, 0, -1) for key in sets]))
+            sorted_sets = [client.zrange(key, 0, -1) for key in sets]
+            steps.append((outcome, counted, sorted_sets, ready, status.tenants, status.counters))
         return steps, scripts_run.count("publish")
 
     # `frees_memory` matters only at `maxmemory`, and only the general script takes it.
     (short, few), (general, many) = send_all("short"), send_all("general", frees_memory=True)
 
     assert short == general
-    assert few < many / 4
+    assert few <= many - 6

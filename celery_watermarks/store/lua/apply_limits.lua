@@ -16,7 +16,8 @@ local function join_series(q, series)
   elseif current and current ~= series and string.find(series, '^own:') then
     local fields = redis.call('HGETALL', q.keys.meta)
     for i = 1, #fields, 2 do
-      if fields[i] == 'series' or fields[i] == 'ingress' or string.find(fields[i], '^count:') then
+      if fields[i] == 'series' or fields[i] == 'ingress' or string.find(fields[i], '^count:')
+        or string.find(fields[i], '^lately:') then
         redis.call('HSET', q.keys.meta, 'former:' .. fields[i], fields[i + 1])
       end
     end
@@ -58,6 +59,9 @@ local version = redis.call('HMGET', q.keys.meta, 'limits_epoch', 'revision')
 if version[1] ~= args.epoch or tonumber(version[2]) <= tonumber(args.revision) then
   redis.call('HSET', q.keys.meta, 'limits_epoch', args.epoch, 'revision', args.revision,
     'limits', args.limits)
+  if args.limits ~= q.stored_limits or args.paused_tasks ~= '' then
+    revoke_pass(q)
+  end
   q.stored_limits, q.limits = args.limits, nil
   if args.paused_tasks ~= (q.paused_tasks or '') then
     set_paused_tasks(q, args.paused_tasks)

@@ -23,10 +23,10 @@ local MOST_UNCHARGED_LAPSES = 2
 local q = open_queue(1)
 local claim = {
   last_lane = args.last_lane, idle = args.idle < 0 and NEVER or args.idle, is_forced = args.idle < 0,
-  count = 0, lost = 0,
+  token = args.token, lease_ms = args.lease_ms, count = 0, lost = 0, most = 0, is_full = false,
 }
--- The reply's messages; the deliveries to write; the plain ids and the others; deliveries as read.
-local claimed, deliveries, leased, earlier = {}, {}, { [false] = {}, [true] = {} }, {}
+-- The reply's messages, the deliveries to write, and the ids that are plain and that are not.
+local claimed, deliveries, plain, controlled = new_list(), new_list(), new_list(), {}
 local may_be_revoked
 
 function claim.is_revoked(message)
@@ -38,11 +38,8 @@ function claim.is_revoked(message)
 end
 
 function claim.read(ids)
-  local packed = redis.call('HMGET', q.keys.deliveries, unpack(ids))
-  for i = 1, #ids do
-    earlier[ids[i]] = packed[i]
-  end
-  return redis.call('HMGET', q.keys.messages, unpack(ids))
+  return redis.call('HMGET', q.keys.messages, unpack(ids)),
+    redis.call('HMGET', q.keys.deliveries, unpack(ids))
 end
 
 -- The flags of a message that has been claimed or scheduled before.
@@ -52,12 +49,8 @@ local function history_flags(delivery)
     .. (delivery.grace_ends > 0 and delivery.grace_ends <= now and 'g' or '')
 end
 
-function claim.accept(id, entry, message, is_controlled)
-  local packed, flags = earlier[id], (entry.gates or entry.order) and 'k' or ''
-  if packed == nil then
-    packed = redis.call('HGET', q.keys.deliveries, id)
-  end
-  local delivery = packed and unpack_delivery(packed)
+function claim.accept(id, entry, message, earlier)
+  local delivery, flags = earlier and unpack_delivery(earlier), (entry.gates or entry.order) and 'k' or ''
   -- A message that its holders keep losing before it starts may not fit in their connection's
   -- buffer, or reading it may kill them. So it is handed out alone, and counts as started until
   -- its holder says that it has read it.
@@ -68,11 +61,10 @@ function claim.accept(id, entry, message, is_controlled)
     delivery.token, delivery.lease_ms, delivery.size = args.token, args.lease_ms, #message
     delivery.started, delivery.started_at = goes_alone, 0
     flags = flags .. history_flags(delivery)
-  else
-    delivery = first_delivery(entry, #message, args.token, args.lease_ms)
   end
-  local n, ids = claim.count + 1, leased[is_controlled]
-  ids[#ids + 1], deliveries[2 * n - 1], deliveries[2 * n] = id, id, pack_delivery(delivery)
+  local n, ids = claim.count + 1, entry.rank and controlled or plain
+  ids[#ids + 1], deliveries[2 * n - 1] = id, id
+  deliveries[2 * n] = delivery and pack_delivery(delivery) or first_delivery(entry, #message, claim)
   claimed[3 * n - 2], claimed[3 * n - 1] = id, message
   claimed[3 * n] = (entry.revoked or claim.is_revoked(message)) and flags .. 'r' or flags
   claim.count, claim.is_full = n, goes_alone or n == claim.most
@@ -112,11 +104,12 @@ if following and q.owes_call then
 end
 if claim.count > 0 then
   redis.call('HSET', q.keys.deliveries, unpack(deliveries))
-  for is_controlled, ids in pairs(leased) do
-    if ids[1] then
-      start_leases(q, ids, args.lease_ms, is_controlled)
-    end
-  end
+end
+if plain[1] then
+  start_leases(q, plain, args.lease_ms, false)
+end
+if controlled[1] then
+  start_leases(q, controlled, args.lease_ms, true)
 end
 -- Only eviction, or someone editing the keys, leaves an id without its message.
 if claim.lost > 0 then

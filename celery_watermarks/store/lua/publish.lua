@@ -10,12 +10,14 @@
 --args admitted:flag  -- An earlier call has judged these messages.
 --args relayed:flag  -- They come from the outbox, or are replayed.
 --args judge_only:flag at_maxmemory:flag
+--args wants_pass:flag  -- It is one message, and publish_one.lua could store the next of its kind.
 --list queues transient_ms:number maxmemory:number messages:number
 --list messages id admission lane:number due:number expires:number key stored  -- Each queue's in turn.
 --list flows position:number tenant keys  -- For the messages that are not plain.
 --list later queue:number tenant messages:number bytes:number  -- What further calls will add.
--- Outcomes: {'stored', events, the first task's id for each duplicate and each merged repeat}
---   {'refused', events, the queue's position, the details of include/refusal.lua}
+-- Outcomes: {'stored', events, the first task's id for each duplicate and each merged repeat, pass}
+--   {'refused', events, the queue's position, pass, the details of include/refusal.lua}
+--     `pass` is the name under which the producer may use the queue's pass, or ''.
 --   {'merged', events, position}: the queue is full, and the beat entry's last run still waits.
 --   {'again', events}: some room was made, and nothing stored.
 --   {'stale', {}, position}: that queue's limits need resolving.
@@ -107,6 +109,15 @@ local function gather(q, share, skipped)
   end
 end
 
+local function pass_for(q, node)
+  if not args.wants_pass then
+    return ''
+  end
+  --include pass
+  local message = args.messages[1]
+  return issue_pass(q, message.admission, message.flow ~= nil, args.queues[1].maxmemory) and node or ''
+end
+
 -- Deals with a send that passes a limit. Returns the script's outcome, or nothing if the send gets
 -- in after all, in which case the queue notes why: `would_refuse`, `heads` or `beat_passes`.
 local function overflow(q, send, passed)
@@ -142,8 +153,9 @@ local function overflow(q, send, passed)
       count_refusal(q, passed, amount, policy_applies and q.incoming[1])
     end
   end
+  local pass = pass_for(q, args.wants_pass and record_ingress(q, args.node, args.tau_ms, 0, 0))
   save(q)
-  return { 'refused', events, q.position, refusal_details(q, send, passed) }
+  return { 'refused', events, q.position, pass, refusal_details(q, send, passed) }
 end
 
 -- Notes what tells a later send for a duplicate of this one.
@@ -209,9 +221,10 @@ for position = 1, #queues do
   end
 end
 if args.judge_only then
-  return { 'stored', events, {} }
+  return { 'stored', events, {}, '' }
 end
 
+local pass
 for position = 1, #queues do
   local q = queues[position]
   if q.beat_passes then
@@ -236,13 +249,15 @@ for position = 1, #queues do
   end
   -- A repeat writes too, since WAIT covers only the writes of its own connection.
   count(q, 'accepted', #q.incoming)
+  local node
   if q.ttl then
     --include shedding
     shed_oldest(q)
   else
-    record_ingress(q, args.node, args.tau_ms, #q.incoming, bytes)
+    node = record_ingress(q, args.node, args.tau_ms, #q.incoming, bytes)
   end
   review_episode(q)
+  pass = pass_for(q, node)
   save(q)
 end
-return { 'stored', events, duplicates }
+return { 'stored', events, duplicates, pass }

@@ -8,7 +8,7 @@ local function acknowledge(q, ids)
     return
   end
   local deliveries = redis.call('HMGET', q.keys.deliveries, unpack(ids))
-  local held, seen, bytes = {}, {}, 0
+  local held, seen, bytes = new_list(), {}, 0
   for i = 1, #ids do
     local id = ids[i]
     -- A worker may have run one message twice, under two leases.

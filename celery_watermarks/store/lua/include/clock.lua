@@ -1,4 +1,4 @@
--- Redis's time, which every script goes by, and the units that scores are made of.
+-- Redis's time, which every script goes by, the units that scores are made of, and two helpers.
 
 -- A tick is 10 microseconds. A queue gives out each tick once, so it tells both order and age.
 local TICKS_PER_MS = 100
@@ -13,4 +13,9 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 -- A whole number as a command's argument. Redis would format it as a float, which is slower.
 local function digits(number)
   return string.format('%d', number)
+end
+
+-- An empty list with room for a claim's worth of values. That is much quicker than letting it grow.
+local function new_list()
+  return { nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil }
 end

@@ -45,11 +45,12 @@ local function size_in(packed)
   return size
 end
 
--- The delivery of a message that has only been ready, from its entry in the ready set.
-local function first_delivery(entry, size, token, lease_ms)
-  return {
-    place = entry.place, exempt = entry.exempt, size = size, token = token, lease_ms = lease_ms,
-  }
+-- The packed delivery of a message that has only been ready, from its entry in the ready set.
+-- `claim` is a table in which the part that is the same for all of one claim's is kept.
+local function first_delivery(entry, size, claim)
+  claim.tail = claim.tail
+    or string.sub(pack_delivery({ place = 0, size = 0, token = claim.token, lease_ms = claim.lease_ms }), 4)
+  return cmsgpack.pack(entry.place, size, entry.exempt or false) .. claim.tail
 end
 
 -- Puts a message that was leased or scheduled in its place among the ready ones.

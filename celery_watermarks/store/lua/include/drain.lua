@@ -86,13 +86,20 @@ end
 
 -- A claim says whether it has left work behind. Other scripts do not know.
 local function sample_drain(q, has_backlog)
-  local outflow = read_outflow(q)
-  local is_busy = has_backlog or has_backlog == nil and outflow.is_busy
-  if is_busy == outflow.is_busy
-    and (math.abs(now - outflow.at) < SAMPLE_MS or not is_busy and outflow.pending == 0) then
+  local at, was_busy, _ = 0, false, nil
+  if q.outflow then
+    at, _, _, _, was_busy = struct.unpack(OUTFLOW, q.outflow)
+    was_busy = was_busy == 1
+  end
+  local is_busy = has_backlog or has_backlog == nil and was_busy
+  if is_busy == was_busy and math.abs(now - at) < SAMPLE_MS then
     return
   end
-  if is_busy or outflow.is_busy then
+  local outflow = read_outflow(q)
+  if not (is_busy or was_busy or outflow.pending > 0) then
+    return
+  end
+  if is_busy or was_busy then
     sample_busy_time(q, outflow)
   end
   local level, since = faded_level(outflow)

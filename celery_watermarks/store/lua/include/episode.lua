@@ -48,6 +48,7 @@ local function review_episode(q)
       remind(q, ends)
     else
       set(q, 'episode', false)
+      revoke_pass(q)
       announce(q, 'closed', depth(q), mark)
     end
   end

@@ -5,11 +5,7 @@
 -- `flow_control(q)` gives the functions of those files. It defines them at its first call, so that
 -- a queue of plain messages does not pay for them. `q.flow` (see include/queue.lua) says whether a
 -- queue has anything for them to do.
---include queue plain_ready pausing
-
--- A tenant may hold this many times the room that is left, so a lone one fills 80%, and there is
--- always some room for a newcomer.
-local SHARE_OF_ROOM = 4
+--include queue plain_ready pausing flow_totals
 
 local flow_functions
 
@@ -47,7 +43,7 @@ local function flow_control(q)
   end
   if not q.records then
     q.flow = q.flow or read_flow_totals()
-    q.records, q.edited, q.charged, q.gates, q.numbers, q.arriving = {}, {}, {}, {}, {}, {}
+    open_records(q)
   end
   return flow_functions
 end

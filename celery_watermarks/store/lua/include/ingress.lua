@@ -1,22 +1,31 @@
--- What flows into a queue: the `ingress` field of `meta`, and a `from:<node>` field for each of
--- its busiest producers.
+-- What flows into a queue: the `ingress` field of `meta`, and for each of its busiest producers a
+-- `from:<node>` field, and a `lately:<node>` field that is not yet in either (see include/inflow.lua).
 --include inflow
 
+-- Returns the name under which the node is counted.
 local function record_ingress(q, node, tau, messages, bytes)
-  local field = 'from:' .. node
-  local flows = redis.call('HMGET', q.keys.meta, 'ingress', field)
-  if not flows[2] then
+  local ingress, own, lately = unpack(redis.call('HMGET', q.keys.meta,
+    'ingress', 'from:' .. node, 'lately:' .. node))
+  if not own then
     --include ingress_nodes
-    if not make_room_for_node(q) then
-      field = 'from:other'
-      flows[2] = redis.call('HGET', q.keys.meta, field)
+    local has_room, evicted = make_room_for_node(q, tau)
+    ingress = evicted and catch_up(ingress, tau, evicted) or ingress
+    if not has_room then
+      node = 'other'
+      own, lately = unpack(redis.call('HMGET', q.keys.meta, 'from:other', 'lately:other'))
     end
   end
-  local ingress, after_silence = add_flow(flows[1], messages, bytes, tau)
+  if lately then
+    ingress, own = catch_up(ingress, tau, lately), catch_up(own, tau, lately)
+  end
+  local after_silence
+  ingress, after_silence = add_inflow(ingress, tau, messages, bytes, now)
   -- The moving average starts again at zero. Readers correct for that by its age.
   if after_silence then
     set(q, 'ingress_since', now)
   end
   set(q, 'ingress', ingress)
-  set(q, field, (add_flow(flows[2], messages, bytes, tau)))
+  set(q, 'from:' .. node, (add_inflow(own, tau, messages, bytes, now)))
+  set(q, 'lately:' .. node, struct.pack(LATELY, 0, 0, now))
+  return node
 end

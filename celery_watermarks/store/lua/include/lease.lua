@@ -9,7 +9,7 @@ local function renewal_period(lease_ms)
 end
 
 local function start_leases(q, ids, lease_ms, are_controlled)
-  local lapses_at, scored = digits(now + lease_ms), {}
+  local lapses_at, scored = digits(now + lease_ms), new_list()
   for i = 1, #ids do
     scored[2 * i - 1], scored[2 * i] = lapses_at, ids[i]
   end

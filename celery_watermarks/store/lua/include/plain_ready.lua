@@ -67,7 +67,7 @@ local function list_plain(q, most, after)
     return redis.call('ZRANGE', key, '0', digits(most - 1), 'WITHSCORES')
   end
   local ready, exempt = head_of(q.keys.ready), head_of(q.keys.exempt)
-  local entries, r, e = {}, 1, 1
+  local entries, r, e = new_list(), 1, 1
   for i = 1, math.min(most, (#ready + #exempt) / 2) do
     if not exempt[e] or ready[r] and ready[r + 1] + 0 < exempt[e + 1] + 0 then
       entries[i], r = { id = ready[r], place = ready[r + 1] + 0, exempt = false }, r + 2

@@ -9,6 +9,9 @@ local function announce(q, kind, amount, mark, detail)
   events[#events + 1] = { kind, q.position, amount, mark or 0, detail or '' }
 end
 
+-- The field `pass` of `meta`: see include/pass.lua.
+local PASS = '<dddddddd'
+
 -- The field `flow` of `meta`, which only a queue with something under flow control has. Of those
 -- messages it counts all that are `held`, the `ready` and the `blocked` ones, those that are
 -- `tenanted`, and those `on_credit` (see flow/tenants.lua). `opens_at` is its first timer (see
@@ -31,7 +34,7 @@ local function open_queue(position)
   local meta = redis.call('HMGET', keys.meta,
     'epoch', 'limits', 'bytes', 'tick', 'due_at', 'awake', 'episode', 'ttl', 'revoking', 'logged',
     'paused', 'front', 'expiring', 'parking', 'dead_bytes', 'flow', 'paused_tasks', 'outflow',
-    'count:acknowledged', 'buried')
+    'count:acknowledged', 'buried', 'remembered')
   local flow = meta[16] and read_flow_totals(meta[16]) or nil
   return {
     position = position,
@@ -55,9 +58,10 @@ local function open_queue(position)
     outflow = meta[18],
     ['count:acknowledged'] = (meta[19] or 0) + 0,
     buried = (meta[20] or 0) + 0,
+    remembered = (meta[21] or 0) + 0,
     -- A mailbox's messages are in its log.
     held = redis.call('HLEN', keys.messages) + (meta[10] or 0),
-    changes = {},
+    changes = { tick = nil, bytes = nil, awake = nil, due_at = nil, flow = nil },
   }
 end
 
@@ -65,7 +69,8 @@ end
 -- whole set of limits with the time at which it ends.
 local function limits_of(q)
   if not q.limits then
-    local stored = q.stored_limits and cjson.decode(q.stored_limits) or {}
+    local text = q.stored_limits or q.stored_limits == nil and redis.call('HGET', q.keys.meta, 'limits')
+    local stored = text and cjson.decode(text) or {}
     q.limits = stored
     for i = 1, stored.overrides and #stored.overrides or 0 do
       if stored.overrides[i].ends > now then
@@ -86,8 +91,7 @@ end
 
 -- Writes what has been `set` to `meta`.
 local function write_changes(q)
-  -- The nils reserve room, which is much quicker than letting the table grow.
-  local fields, n = { nil, nil, nil, nil, nil, nil, nil, nil, nil, nil }, 0
+  local fields, n = new_list(), 0
   for field, value in pairs(q.changes) do
     if type(value) == 'number' and value % 1 == 0 then
       value = digits(value)
@@ -97,6 +101,10 @@ local function write_changes(q)
   if n > 0 then
     redis.call('HSET', q.keys.meta, unpack(fields, 1, n))
   end
+end
+
+local function revoke_pass(q)
+  redis.call('HDEL', q.keys.meta, 'pass')
 end
 
 local function count(q, counter, amount)

@@ -37,7 +37,7 @@ end
 local function take_plain(q, claim)
   local open_until = q.paused and LANE or math.huge
   local wanted_until = math.min((math.floor(claim.last_lane) + 1) * LANE, open_until)
-  local entries, ids = list_plain(q, claim.most + 1), {}
+  local entries, ids = list_plain(q, claim.most + 1), new_list()
   for i = 1, math.min(claim.most, #entries) do
     if entries[i].place < wanted_until then
       ids[i] = entries[i].id
@@ -45,12 +45,15 @@ local function take_plain(q, claim)
   end
 
   local taken, meets_pause = 0, false
-  local messages = ids[1] and claim.read(ids)
+  local messages, deliveries
+  if ids[1] then
+    messages, deliveries = claim.read(ids)
+  end
   for i = 1, #ids do
     meets_pause = q.paused_tasks and messages[i] and pause_on(q, messages[i])
     if not messages[i] then
       claim.lost = claim.lost + 1
-    elseif meets_pause or not claim.accept(ids[i], entries[i], messages[i], false) then
+    elseif meets_pause or not claim.accept(ids[i], entries[i], messages[i], deliveries[i]) then
       break
     end
     taken = i
@@ -65,8 +68,8 @@ end
 --   `most`, `last_lane`  how many it wants, and from where
 --   `idle`         how many its consumer can start at once. Only those may be throttled ones.
 --   `is_forced`    it takes blocked messages too
---   `read(ids)`    gives their messages
---   `accept(id, entry, message, is_controlled)`  true if it takes it. It keeps `count` and `is_full`.
+--   `read(ids)`    gives their messages, and their packed deliveries
+--   `accept(id, entry, message, delivery)`  true if it takes it. It keeps `count` and `is_full`.
 --   `is_revoked(message)`, and `lost`, to count ids that have no message
 -- Returns the lane of the next message that could be claimed, or nothing; and whether that one waits
 -- for an idle consumer.

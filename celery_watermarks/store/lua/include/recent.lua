@@ -20,13 +20,14 @@ local function remember(q, ids)
   if q.ttl then
     return
   end
-  local entries, forget_at = {}, digits(now + RECENT_MS)
+  local entries, forget_at = new_list(), digits(now + RECENT_MS)
   for i = 1, #ids do
     entries[2 * i - 1], entries[2 * i] = forget_at, ids[i]
   end
   redis.call('ZADD', q.keys.recent, unpack(entries))
   remind(q, now + RECENT_MS)
-  if redis.call('HINCRBY', q.keys.meta, 'remembered', digits(#ids)) % TRIM_EVERY < #ids then
+  set(q, 'remembered', q.remembered + #ids)
+  if q.remembered % TRIM_EVERY < #ids then
     forget_old(q.keys.recent)
   end
 end

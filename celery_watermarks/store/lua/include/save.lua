@@ -11,17 +11,6 @@ local function on_transient_keys(q, command, ...)
   end
 end
 
-local function save_flow_totals(q)
-  local flow = q.flow
-  if flow.held > 0 or flow.opens_at < NEVER then
-    local packed = struct.pack(FLOW_TOTALS,
-      flow.held, flow.ready, flow.blocked, flow.tenanted, flow.on_credit, flow.opens_at, q.due_at)
-    q.changes.flow = packed ~= flow.packed and packed or nil
-  elseif flow.packed then
-    redis.call('HDEL', q.keys.meta, 'flow')
-  end
-end
-
 local function save(q)
   if q.records then
     flow_control(q).save_flow(q)

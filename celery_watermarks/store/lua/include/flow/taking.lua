@@ -73,6 +73,7 @@ local function take_turns(q, claim)
       break
     end
     local message = redis.call('HGET', q.keys.messages, id)
+    local delivery = redis.call('HGET', q.keys.deliveries, id)
     q.arriving[id] = message
     local gate = message and not claim.is_forced and closed_gate(q, id, entry or head)
     -- A revoke cannot find a message that is not yet blocked, so it must not be blocked after one.
@@ -88,7 +89,7 @@ local function take_turns(q, claim)
     elseif entry and entry.gates and claim.count >= claim.idle then
       needs_idle = true
       break
-    elseif claim.accept(id, entry or head, message, entry ~= nil) then
+    elseif claim.accept(id, entry or head, message, delivery) then
       pass_turn(q, turn, (entry or head).place % LANE)
       if entry then
         start(q, id, entry, claim.is_forced)
