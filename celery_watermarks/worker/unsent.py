@@ -18,9 +18,9 @@ from kombu.utils.uuid import uuid
 
 from celery_watermarks import apps
 from celery_watermarks.errors import StoreError, Unroutable
-from celery_watermarks.producer import outages
+from celery_watermarks.producer import outages, tenants
 from celery_watermarks.records import Admission, Death
-from celery_watermarks.transport import codec, naming, sending
+from celery_watermarks.transport import codec, flow_headers, naming, sending
 from celery_watermarks.worker import archiving
 
 logger = logging.getLogger("celery_watermarks")
@@ -54,6 +54,8 @@ def _bury(app: Celery, task: Any, results: tuple[Any, ...] | None, error: BaseEx
         callbacks=options.get("link"),
         errbacks=options.get("link_error"),
     )
+    if tenant := options.get("tenant") or tenants.inherited():
+        headers[flow_headers.TENANT] = str(tenant)
     queue = _queue_for(app, task, error)
     store, label = apps.link_of(app).store, sending.task_id_of({"id": task_id})
     store.catalog.register(queue)

@@ -22,7 +22,7 @@ def test_sends_are_refused_when_memory_runs_out_and_taken_again_after_a_drain(
     patient, make_project, client, ledger, policy
 ):
     project = make_project()
-    limit = client.info("memory")["used_memory"] + 2_000_000
+    limit = client.info("memory")["used_memory"] + 4_000_000
     client.config_set("maxmemory", limit, "maxmemory-policy", policy)
     accepted = []
 

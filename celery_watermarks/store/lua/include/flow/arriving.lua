@@ -23,11 +23,9 @@ local function new_entry(message, place, exempt)
   }
 end
 
-local function admit(q, message, place, exempt)
-  local id, keys, entry = message.id, keys_of(message), new_entry(message, place, exempt)
-  q.arriving[id] = message.stored
+local function enter(q, id, entry, keys)
   add_entry(q, id, entry)
-  if keys.gates then
+  if entry.gates then
     for digest, numbers in pairs(keys.numbers) do
       if redis.call('HSETNX', q.keys.throttles, 'numbers:' .. digest, numbers) == 1 then
         q.numbers[digest] = nil
@@ -35,15 +33,11 @@ local function admit(q, message, place, exempt)
     end
     index_by_task(q, id, entry)
   end
-  if keys.unique then
-    replace(q, 'u' .. keys.unique, { id = id })
-    if keys.debounce then
-      entry.due = math.max(message.due, now + keys.debounce)
-      entry.latest = math.max(entry.due, now + LONGEST_DEBOUNCE * keys.debounce)
-    end
+  if entry.unique then
+    replace(q, 'u' .. entry.unique, { id = id })
   end
   -- One whose time has come must not lose its place in the order for want of a claim.
-  if keys.order and now >= q.due_at and not q.has_promoted then
+  if entry.order and now >= q.due_at and not q.has_promoted then
     q.has_promoted = true
     for _, due in ipairs(due_by(q.keys.flow_scheduled, now)) do
       local waiting = entry_of(q, due)
@@ -52,6 +46,16 @@ local function admit(q, message, place, exempt)
     end
   end
   advance(q, id, entry)
+end
+
+local function admit(q, message, place, exempt)
+  local keys, entry = keys_of(message), new_entry(message, place, exempt)
+  q.arriving[message.id] = message.stored
+  if keys.debounce then
+    entry.due = math.max(message.due, now + keys.debounce)
+    entry.latest = math.max(entry.due, now + LONGEST_DEBOUNCE * keys.debounce)
+  end
+  enter(q, message.id, entry, keys)
 end
 
 -- It changes nothing.
@@ -74,28 +78,44 @@ local function holder_of(q, unique)
   end
 end
 
--- Gives the message `id` the content of a repeat. It keeps its task's id, its place and its keys.
+-- A repeat as it is stored in the place of the first: with that one's task id, and with no later ETA,
+-- for which a worker would hold it. The ETA is the first of its name in transport/codec.py's head.
+local function in_place_of(entry, task_id, repeated)
+  local envelope = string.sub(repeated.stored, 2 + #task_id_of(repeated.stored))
+  if repeated.due > (entry.due or 0) then
+    envelope = string.gsub(envelope, '^([^\n]-[{,]"eta":)"[^"]*"', '%1null', 1)
+  end
+  return string.char(#task_id) .. task_id .. envelope
+end
+
+-- Gives the message `id` the content of a repeat. It keeps its task's id, its time and its place.
 local function merge(q, id, task_id, repeated)
-  local entry, debounce = edit(q, 'e' .. id), keys_of(repeated).debounce
-  local stored = string.char(#task_id) .. task_id
-    .. string.sub(repeated.stored, 2 + #task_id_of(repeated.stored))
+  local entry, keys = edit(q, 'e' .. id), keys_of(repeated)
+  local stored = in_place_of(entry, task_id, repeated)
   redis.call('HSET', q.keys.messages, id, stored)
   resize(q, 0, #stored - entry.size)
   q.arriving[id] = stored
+  local due = keys.debounce and entry.latest and math.min(now + keys.debounce, entry.latest) or 0
+  local is_put_off = due > math.max(entry.due or 0, now)
+  entry.due = is_put_off and due or entry.due
+
+  -- Other arguments may give other keys, and it must then be held to those.
+  if keys.order ~= entry.order or keys.line ~= entry.line then
+    local rekeyed = new_entry(repeated, entry.place, entry.exempt)
+    rekeyed.size, rekeyed.credit, rekeyed.due, rekeyed.latest = #stored, entry.credit, entry.due, entry.latest
+    forget_entry(q, id, entry)
+    enter(q, id, rekeyed, keys)
+    return
+  end
   if entry.tenant then
     charge_tenant(q, entry, -1)
-  end
-  entry.size = #stored
-  if entry.tenant then
+    entry.size = #stored
     charge_tenant(q, entry, 1)
   end
-  local due = debounce and entry.latest and math.min(now + debounce, entry.latest) or 0
-  if due > math.max(entry.due or 0, now) then
-    entry.due = due
-    -- One that is behind another looks at its time when it comes to lead.
-    if entry.stage ~= 'ordered' then
-      withdraw(q, id, entry)
-      advance(q, id, entry)
-    end
+  entry.size = #stored
+  -- One that is behind another looks at its time when it comes to lead.
+  if is_put_off and entry.stage ~= 'ordered' then
+    withdraw(q, id, entry)
+    advance(q, id, entry)
   end
 end
