@@ -195,6 +195,128 @@ class Portion:
 
 
 @dataclass(frozen=True)
+class Refused:
+    """How many sends of one tenant, task or producer were refused."""
+
+    name: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Refusals:
+    """Whose sends a queue has refused in the last five minutes, the most refused first.
+
+    Only so many are named, so a list may add up to less than `total`.
+    """
+
+    total: int = 0
+    tenants: tuple[Refused, ...] = ()
+    tasks: tuple[Refused, ...] = ()
+    producers: tuple[Refused, ...] = ()
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    """In seconds, each to within a tenth."""
+
+    p50: float
+    p95: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    """One task in one queue. The rates and percentiles are of about the last minute that it ran."""
+
+    queue: str
+    name: str
+    depth: int = 0
+    """Its messages in the queue, at any stage."""
+    is_sampled: bool = False
+    """`depth` is an estimate."""
+    run_rate: float = 0
+    """Runs that end a second, in whatever way."""
+    failure_rate: float = 0
+    retry_rate: float = 0
+    runs: int = 0
+    """Since the queue began to keep figures for it. It forgets a task after an idle week."""
+    failures: int = 0
+    wait: Percentiles | None = None
+    """From when it was sent, or fell due, to its start."""
+    run_time: Percentiles | None = None
+    last_ran_at: float | None = None
+    refused: int = 0
+    """Sends in the last five minutes."""
+
+
+@dataclass(frozen=True)
+class LeaseStatus:
+    """A message that a consumer holds. Times are Unix times, by Redis's clock."""
+
+    queue: str
+    id: str
+    token: str
+    """Tells this lease from a later one on the same message."""
+    task: str | None
+    task_id: str
+    holder: str | None
+    """The worker's name. None until it has reported, and for any other kind of consumer."""
+    since: float | None
+    """When it was claimed. None if an older release claimed it."""
+    age: float | None
+    started: bool | None
+    """None if its holder has not said. A worker reports every two seconds."""
+    running_for: float | None
+    """Seconds since it started."""
+    usual_run: float | None
+    """Seconds within which 99 of 100 runs of its task end. None if too few have."""
+    is_overdue: bool
+    """It is far older than that."""
+    lapses_at: float
+
+
+@dataclass(frozen=True)
+class HistoryPoint:
+    """One minute or one hour of a queue. The counts are totals for it, not rates."""
+
+    at: float
+    """Its start, as a Unix time."""
+    depth: int = 0
+    """The highest that was seen."""
+    oldest_age: float = 0
+    """The greatest age of a ready message, in seconds. It rises in a stall, when `wait` is None."""
+    sent: int = 0
+    refused: int = 0
+    acknowledged: int = 0
+    buried: int = 0
+    wait: Percentiles | None = None
+    """Of the tasks that ended in it."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A time in which an episode was open, or an override was in force."""
+
+    start: float
+    end: float | None
+    """None while it lasts."""
+    override: Override | None = None
+
+
+@dataclass(frozen=True)
+class History:
+    queue: str
+    step: int
+    """The seconds in a point: 60 or 3,600."""
+    now: float
+    points: tuple[HistoryPoint, ...] = ()
+    """Oldest first and without gaps, from when the queue was first used. The last is unfinished."""
+    episodes: tuple[Span, ...] = ()
+    """Oldest first. Those less than a minute apart are joined."""
+    overrides: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
 class ThrottleStatus:
     queue: str
     name: str
@@ -260,6 +382,24 @@ class QueueStatus:
     tenant_weights: dict[str, float] = field(default_factory=dict)
     tenants: tuple[Portion, ...] = ()
     """The deepest few, deepest first."""
+    tasks: tuple[Portion, ...] = ()
+    """The same for tasks. Scheduled and leased messages count too."""
+    tasks_are_sampled: bool = False
+    """The queue is too deep to read whole, so `tasks` is an estimate from an even sample."""
+    refusal_rate: float = 0
+    """Refused messages a second, smoothed."""
+    refusals: Refusals = Refusals()
+    failure_rate: float = 0
+    """Tasks a second that fail for good, smoothed. A retry is not a failure."""
+    failing: bool = False
+    """Its last several tasks have all failed, or nearly all."""
+    wait: Percentiles | None = None
+    """How long its tasks have lately waited to start. None if none has ended in five minutes."""
+    run_time: Percentiles | None = None
+    oldest_lease_age: float = 0
+    """Seconds since the oldest lease was claimed; 0 if there is none."""
+    overdue_leases: int = 0
+    """How many leases are far older than their task's usual run."""
 
 
 @dataclass(frozen=True)

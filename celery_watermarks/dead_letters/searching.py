@@ -46,10 +46,10 @@ def matches(app: Celery, letter: Letter, text: str) -> bool:
     if text in ids:
         return True
     content = searchable(app, letter)
-    return all(folded(word) in content or _is_id(word, ids) for word in words_in(text))
+    return all(folded(word) in content or is_id(word, ids) for word in words_in(text))
 
 
-def _is_id(word: str, ids: tuple[str, ...]) -> bool:
+def is_id(word: str, ids: tuple[str, ...]) -> bool:
     if len(word) < SHORTEST_ID_PREFIX:
         return word in ids
     return any(id.lower().startswith(word.lower()) for id in ids)

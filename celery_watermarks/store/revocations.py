@@ -29,7 +29,13 @@ def among(session: Session, task_ids: Sequence[str]) -> set[str]:
     # A revoke that is younger than that reaches the worker as a broadcast.
     if not session.recently("revoked", _NONE_SECONDS, lambda: run(command("EXISTS", key))):
         return set()
-    times = run(command("ZMSCORE", key, *task_ids))
+    return read(session, task_ids)
+
+
+def read(session: Session, task_ids: Sequence[str]) -> set[str]:
+    """Those of them that are revoked."""
+    ask = command("ZMSCORE", session.keys.revoked, *task_ids)
+    times = session.server.run(ask) if task_ids else ()
     return {task_id for task_id, at in zip(task_ids, times, strict=True) if at}
 
 
