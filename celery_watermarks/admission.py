@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from celery_watermarks.limits import Limits
 from celery_watermarks.records import Admission
@@ -25,6 +25,9 @@ UNLIMITED = Load(sys.maxsize, sys.maxsize)
 SHARE_OF_ROOM = 4
 """A tenant may hold this many times the room that is left. So a lone one fills 80%."""
 
+_Spared = Literal["exempt", "overdrawn", "all"]
+"""What a tenant may hold beyond its share, and have it count against itself alone."""
+
 
 class Passed(NamedTuple):
     """The limit that a send would pass."""
@@ -33,37 +36,6 @@ class Passed(NamedTuple):
     limit: int
     can_fit: bool
     """Whether an empty queue would take the send."""
-
-
-def passed_limit(limits: Limits, admission: Admission, held: Load, send: Load) -> Passed | None:
-    """`enforce` is for the caller to heed."""
-
-    def passes(name: str, used: int, adding: int) -> Passed | None:
-        limit = getattr(limits, name)
-        if limit is None or not adding or used + adding <= limit:
-            return None
-        return Passed(name, limit, adding <= limit or limit == 0)
-
-    def passes_mark(mark: str, load: Load) -> Passed | None:
-        in_bytes = passes(f"{mark}_bytes", held.bytes, load.bytes)
-        return passes(mark, held.messages, load.messages) or in_bytes
-
-    if admission.exempt:
-        return None
-    if admission is Admission.ORDINARY:
-        return passes_mark("hard", send)
-    ceiling = passes_mark("ceiling", send)
-    if admission is Admission.BODY or (ceiling and not ceiling.can_fit):
-        return ceiling
-    if admission is Admission.PACED and held.messages:
-        room = room_for_paced(limits, held)
-        if send.messages > room.messages:
-            return Passed("soft", _pace(limits) or 0, True)
-        if send.bytes > room.bytes:
-            return Passed("hard_bytes", limits.hard_bytes or 0, True)
-    # A group may overdraw the hard mark if its first member fits under it.
-    first = Load(min(send.messages, 1), send.bytes // max(send.messages, 1))
-    return passes_mark("hard", first) or ceiling
 
 
 class Holding(NamedTuple):
@@ -76,72 +48,112 @@ class Holding(NamedTuple):
     """How much of it was admitted by the ceiling: a group's, or a task's own sends."""
 
 
-def passed_among_tenants(
+def passed_limit(
     limits: Limits,
     admission: Admission,
     held: Load,
-    holdings: Mapping[str, Holding],
-    sends: Mapping[str, Load],
-) -> tuple[Passed, str] | None:
-    """As `passed_limit`, for a queue or a send with tenants. It also gives the refused tenant.
+    send: Load,
+    tenant: str = "",
+    holdings: Mapping[str, Holding] | None = None,
+) -> Passed | None:
+    """`held` is all that the queue holds, and `holdings` its tenants' parts of that.
 
-    `held` is all that the queue holds. In `sends`, the tenant "" has what is sent without one.
+    `enforce` is for the caller to heed. It knows nothing of waits or of blocked work.
     """
     if admission.exempt:
         return None
-    send = Load(*map(sum, zip(*sends.values(), strict=True)))
-    is_whole = admission is Admission.ORDINARY
-    first = send if is_whole else Load(min(send.messages, 1), send.bytes // max(send.messages, 1))
-
-    def passes(mark: str, unit: int, adding: Load, spared: str) -> tuple[Passed, str] | None:
-        name = mark + "_bytes" * unit
-        if (limit := getattr(limits, name)) is None or not adding[unit]:
-            return None
-        counted = _counted(limit, held[unit], holdings.values(), unit, spared)
-        if counted + adding[unit] > limit:
-            return Passed(name, limit, adding[unit] <= limit or limit == 0), next(iter(sends))
-        for tenant, load in sends.items():
-            own, more = holdings.get(tenant, Holding()).total[unit], min(load[unit], adding[unit])
-            later = max(more - first[unit], 0)
-            share = SHARE_OF_ROOM * (limit - counted - later)
-            if tenant and more and own + more > share:
-                can_fit = more <= SHARE_OF_ROOM * (limit - later)
-                return Passed("tenant", own if can_fit else limit, can_fit), tenant
-        return None
-
-    def passes_mark(mark: str, adding: Load, spared: str) -> tuple[Passed, str] | None:
-        return passes(mark, 0, adding, spared) or passes(mark, 1, adding, spared)
-
-    def passes_cap(cap: int, most: int) -> tuple[Passed, str] | None:
-        for tenant, load in sends.items():
-            own, more = holdings.get(tenant, Holding()).total.messages, min(load.messages, most)
-            if tenant and more and own + more > cap:
-                return Passed("tenant", cap, more <= cap or cap == 0), tenant
-        return None
-
-    cap = limits.tenant_hard
-    ceiling = passes_mark("ceiling", send, "exempt")
-    ceiling = ceiling or (None if cap is None else passes_cap(2 * cap, send.messages))
-    if admission is Admission.BODY or (ceiling and not (is_whole or ceiling[0].can_fit)):
+    judge = _Judge(limits, held, send, tenant, holdings or {}, admission is Admission.ORDINARY)
+    if admission is Admission.ORDINARY:
+        return judge.hard() or judge.ceiling()
+    ceiling = judge.ceiling()
+    if admission is Admission.BODY or (ceiling and not ceiling.can_fit):
         return ceiling
-    hard = passes_mark("hard", first, "overdrawn")
-    return hard or (None if cap is None else passes_cap(cap, first.messages)) or ceiling
+    is_paced = admission is Admission.PACED and held.messages
+    # A group may overdraw the hard mark if its first member fits under it.
+    return (judge.pace() if is_paced else None) or judge.hard() or ceiling
 
 
-def _counted(limit: int, held: int, holdings: Collection[Holding], unit: int, spared: str) -> int:
+class _Judge:
+    """One send, against each limit."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        held: Load,
+        send: Load,
+        tenant: str,
+        holdings: Mapping[str, Holding],
+        is_whole: bool,
+    ) -> None:
+        self._limits, self._held, self._send = limits, held, send
+        self._holdings = holdings.values()
+        self._own = holdings.get(tenant, Holding()).total if tenant else None
+        one = Load(min(send.messages, 1), send.bytes // max(send.messages, 1))
+        self._first = send if is_whole else one
+
+    def hard(self) -> Passed | None:
+        limits, first = self._limits, self._first
+        passed = self._passes("hard", limits.hard, limits.hard_bytes, first, "overdrawn")
+        return passed or self._passes_cap(limits.tenant_hard, first)
+
+    def ceiling(self) -> Passed | None:
+        limits, send, cap = self._limits, self._send, self._limits.tenant_hard
+        passed = self._passes("ceiling", limits.ceiling, limits.ceiling_bytes, send, "exempt")
+        return passed or self._passes_cap(cap and 2 * cap, send)
+
+    def pace(self) -> Passed | None:
+        limits, own, adding = self._limits, self._own, self._send
+        pace, cap = _pace(limits), limits.tenant_hard
+        most, most_bytes = pace and pace - 1, limits.hard_bytes and limits.hard_bytes // 2
+        deepest = max((holding.total.messages for holding in self._holdings), default=0)
+        # A heavy tenant leaves a fifth of the room at most, which a whole batch might never fit.
+        if own and own.messages + adding.messages < deepest:
+            adding, most = self._first, most if most is None else max(most, SHARE_OF_ROOM + 1)
+        passed = self._passes("hard", most, most_bytes, adding, "all" if own else "overdrawn")
+        if own and own.messages and not passed:
+            passed = self._passes_cap(cap and (cap + 1) // 2, self._send)
+        if passed and passed.reason != "tenant":
+            is_counted = passed.reason == "hard"
+            reason, limit = ("soft", pace) if is_counted else ("hard_bytes", limits.hard_bytes)
+            return Passed(reason, limit or 0, True)
+        return passed and passed._replace(can_fit=True)
+
+    def _passes(
+        self, mark: str, most: int | None, most_bytes: int | None, adding: Load, spared: _Spared
+    ) -> Passed | None:
+        for unit, (name, limit) in enumerate([(mark, most), (f"{mark}_bytes", most_bytes)]):
+            if limit is None or not (more := adding[unit]):
+                continue
+            counted = _counted(limit, self._held[unit], self._holdings, unit, spared)
+            if counted + more > limit:
+                return Passed(name, limit, more <= limit or limit == 0)
+            room = limit - max(more - self._first[unit], 0)
+            if self._own and self._own[unit] + more > SHARE_OF_ROOM * (room - counted):
+                can_fit = more <= SHARE_OF_ROOM * room
+                return Passed("tenant", self._own[unit] if can_fit else limit, can_fit)
+        return None
+
+    def _passes_cap(self, cap: int | None, adding: Load) -> Passed | None:
+        more = adding.messages
+        if self._own and cap is not None and more and self._own.messages + more > cap:
+            return Passed("tenant", cap, more <= cap or cap == 0)
+        return None
+
+
+def _counted(
+    limit: int, held: int, holdings: Collection[Holding], unit: int, spared: _Spared
+) -> int:
     """What is held, less what tenants hold beyond their share through an exemption."""
 
+    def credit(one: Holding) -> int:
+        overdrawn = one.overdrawn[unit] * (spared == "overdrawn")
+        return one.total[unit] if spared == "all" else one.exempt[unit] + overdrawn
+
     def counted_at(share: int) -> int:
-        return held - sum(
-            min(
-                one.exempt[unit] + one.overdrawn[unit] * (spared == "overdrawn"),
-                max(one.total[unit] - share, 0),
-            )
-            for one in holdings
-        )
+        return held - sum(min(credit(one), max(one.total[unit] - share, 0)) for one in holdings)
 
     # The share follows from the room that is left, which follows from the share.
-    low, high = 1, limit
+    low, high = 1, limit if holdings else 0
     while low < high:
         share = (low + high + 1) // 2
         fits = share <= SHARE_OF_ROOM * (limit - counted_at(share))

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from celery import Celery, signals
 
 from celery_watermarks import apps
-from celery_watermarks.admission import Holding, Load, passed_among_tenants, passed_limit
+from celery_watermarks.admission import Holding, Load, passed_limit
 from celery_watermarks.limits import Limits
 from celery_watermarks.producer import keys
 from celery_watermarks.records import Admission, QueueStatus, State
@@ -139,7 +139,7 @@ def pressure(app: Celery, queue: str, tenant: object = None) -> State:
     is_full = state == "saturated" or bool(passed_limit(limits, Admission.ORDINARY, held, one))
     if name := keys.text_of("tenant", tenant):
         own = {name: Holding(Load(tenants.get(name, 0), 0))}
-        is_full |= bool(passed_among_tenants(limits, Admission.ORDINARY, held, own, {name: one}))
+        is_full |= bool(passed_limit(limits, Admission.ORDINARY, held, one, name, own))
     if is_full:
         return "saturated" if limits.enforce else "soft"
     return "soft" if limits.soft is not None and depth >= limits.soft else state

@@ -14,7 +14,6 @@ from celery_watermarks.admission import (
     SHARE_OF_ROOM,
     Holding,
     Load,
-    passed_among_tenants,
     passed_limit,
 )
 from celery_watermarks.errors import ConfigurationError, QueueSaturated
@@ -111,11 +110,7 @@ class FakeStore:
             soft=marks["soft"], hard=marks["hard"], ceiling=marks["ceiling"], tenant_hard=cap
         )
         held, holdings = Load(depth, 0), self._holdings(queue)
-        passed = passed_limit(limits, message.admission, held, one)
-        if tenant and not passed:
-            among = passed_among_tenants(limits, message.admission, held, holdings, {tenant: one})
-            passed = among[0] if among else None
-        if passed:
+        if passed := passed_limit(limits, message.admission, held, one, tenant, holdings):
             reason, limit, _ = passed
             raise QueueSaturated(queue, depth, limit, reason, SOONEST_RETRY, tenant=tenant or None)
 
