@@ -70,3 +70,37 @@ def test_what_came_before_a_bad_item_is_stored(make_project):
         feed([*[project.noop.s()] * 5, "text"], progress=counts.append)
 
     assert counts[-1] == project.status().depth == 5
+
+
+def rows_of(project, tenant, count):
+    return (project.noop.s(n).set(tenant=tenant) for n in range(count))
+
+
+def test_a_feed_stops_at_its_tenant_s_share_and_leaves_room_for_the_next(make_project):
+    project = make_project({"*": {"soft": 101, "hard": 200}})
+
+    with pytest.raises(QueueSaturated) as refusal:
+        feed(rows_of(project, "heavy", 500), timeout=0)
+
+    assert (refusal.value.reason, refusal.value.tenant) == ("tenant", "heavy")
+    assert project.status().depth == 80
+    assert feed(rows_of(project, "light", 10), timeout=0) == 10
+
+
+def test_a_feed_s_batches_fit_a_small_tenant_hard(make_project):
+    project = make_project({"*": {"hard": 10_000, "tenant_hard": 6}})
+
+    with pytest.raises(QueueSaturated) as refusal:
+        feed(rows_of(project, "heavy", 500), timeout=0)
+
+    assert (refusal.value.can_fit, project.status().depth) == (True, 3)
+
+
+@pytest.mark.heavy
+def test_a_feed_stops_at_soft_wait(make_project):
+    project = make_project({"*": {"soft_wait": 0.1}})
+
+    with pytest.raises(QueueSaturated) as refusal:
+        feed(rows_of(project, None, 1_000_000), timeout=0)
+
+    assert refusal.value.reason == "wait"

@@ -115,3 +115,12 @@ def test_a_kill_between_the_commit_and_the_next_step_stops_no_workflow(site, led
     chain_pk, [[chord_pk], two] = in_chain.get(timeout=90), in_chord.get(timeout=90)
     assert (abs(chain_pk - chord_pk), two) == (1, 2)
     assert effects() == sorted(ledger.names("started")) == ["chain", "chord"]
+
+
+@pytest.mark.long
+def test_a_postponed_feed_does_not_count_as_the_task_s_one_run(make_site, ledger):
+    site = make_site({"*": {"soft": 10}})
+    site.worker()
+    assert site.feed_once.delay(30).get(timeout=60) == 30
+    site.wait_until_drained()
+    assert (ledger.names("done"), effects()) == (list(range(30)), ["fed"])

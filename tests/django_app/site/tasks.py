@@ -6,7 +6,7 @@ from celery.exceptions import Ignore
 from django.apps import apps
 from django.db import IntegrityError, router
 
-from celery_watermarks import WatermarkTask
+from celery_watermarks import WatermarkTask, feed
 
 
 def write(name):
@@ -40,6 +40,11 @@ def register(app, ledger):
         if hold:
             ledger.wait_at_gate()
         return {"effect": pk}
+
+    @task(once=True, postpone=True)
+    def feed_once(self, count):
+        write("fed")
+        return feed(app.tasks["ours"].s(n) for n in range(count))
 
     @task(once=True, using="server")
     def pay_on_server(self):
