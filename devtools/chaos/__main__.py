@@ -1,4 +1,4 @@
-"""Runs a shop through every fault at once. Exits with 1 if watermarks:// loses a task."""
+"""Runs a shop through every fault at once. Exits with 1 if watermarks:// fails a check."""
 
 import argparse
 import re
@@ -13,27 +13,50 @@ from devtools.environment import forget_inherited_settings
 from devtools.processes import unwind_on_termination
 
 SCHEMES = ("watermarks", "redis")
-_HEADINGS = "broker accepted completed buried duplicated lost faults crashes seconds".split()
+# For each option that breaks the package: a script, what is found in it, and what is put there.
+_BREAKS = {
+    "break_sweep": ("sweep.lua", r"redeliver\(q, id, delivery\)", ""),
+    "break_slots": ("flow/entries.lua", r"'running', sign", "'running', 1"),
+}
 
 
-def break_the_sweep(directory: Path) -> None:
-    """Puts a copy of the package there, whose sweep forgets a lapsed lease's message."""
+def put_broken_copy(directory: Path, file: str, pattern: str, replacement: str) -> None:
     package = Path(celery_watermarks.__file__).parent
-    copy = shutil.copytree(package, directory / package.name)
-    script = copy / "store/lua/include/sweep.lua"
-    source, found = re.subn(r"redeliver\(q, id, delivery\)", "", script.read_text())
+    if not (copy := directory / package.name).exists():
+        shutil.copytree(package, copy)
+    script = copy / "store/lua/include" / file
+    source, found = re.subn(pattern, replacement, script.read_text())
     if found != 1:
-        sys.exit(f"{script.name} has changed: --break-sweep no longer finds its sweep.")
+        sys.exit(f"{file} has changed, and no longer has one {pattern} to break.")
     script.write_text(source)
 
 
+def figures_of(outcome: Outcome) -> dict[str, int]:
+    tally = outcome.tally
+    return {
+        "accepted": tally.accepted,
+        "completed": tally.completed,
+        "buried": tally.buried,
+        "duplicated": tally.duplicated,
+        "lost": len(tally.lost),
+        "with a tenant": tally.with_tenant,
+        "wrong tenant": len(tally.wrong_tenant),
+        "ordered": tally.ordered,
+        "out of order": len(tally.out_of_order),
+        "throttled leases": outcome.throttled_leases,
+        "over the limit": len(outcome.over_the_limit),
+        "left over": len(outcome.left_over),
+        "faults": outcome.faults,
+        "crashes": outcome.crashes,
+        "seconds": round(outcome.seconds),
+    }
+
+
 def print_table(outcomes: dict[str, Outcome]) -> None:
-    print(f"{_HEADINGS[0]:<14}", *(f"{heading:>10}" for heading in _HEADINGS[1:]))
-    for scheme, outcome in outcomes.items():
-        tally = outcome.tally
-        counts = (tally.accepted, tally.completed, tally.buried, tally.duplicated, len(tally.lost))
-        figures = (*counts, outcome.faults, outcome.crashes, round(outcome.seconds))
-        print(f"{scheme + '://':<14}", *(f"{figure:>10,}" for figure in figures))
+    columns = [figures_of(outcome) for outcome in outcomes.values()]
+    print(f"{'':<16}", *(f"{scheme + '://':>14}" for scheme in outcomes))
+    for name in columns[0]:
+        print(f"{name:<16}", *(f"{figures[name]:>14,}" for figures in columns))
 
 
 def main() -> int:
@@ -42,8 +65,10 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1, help="chooses the workflows and the faults")
     parser.add_argument("--pause", type=float, default=3, help="mean seconds between two faults")
     parser.add_argument("--only", choices=SCHEMES, help="run on this broker alone")
-    parser.add_argument("--break-sweep", action="store_true", help="show that the run can fail")
-    parser.add_argument("--keep-logs", action="store_true", help="even if nothing is lost")
+    parser.add_argument("--break-sweep", action="store_true", help="forget lapsed messages")
+    parser.add_argument("--break-slots", action="store_true", help="never free a throttle's slot")
+    parser.add_argument("--without-flow", action="store_true", help="leave flow control off")
+    parser.add_argument("--keep-logs", action="store_true", help="even if no check fails")
     options = parser.parse_args()
     forget_inherited_settings()
     unwind_on_termination()
@@ -53,19 +78,21 @@ def main() -> int:
     for scheme in [options.only] if options.only else SCHEMES:
         directory = logs / scheme
         directory.mkdir()
-        if options.break_sweep:
-            break_the_sweep(directory)
-        outcomes[scheme] = run(scheme, directory, options.tasks, options.seed, options.pause)
+        for option, change in _BREAKS.items():
+            if getattr(options, option):
+                put_broken_copy(directory, *change)
+        outcomes[scheme] = run(
+            scheme, directory, options.tasks, options.seed, options.pause, not options.without_flow
+        )
     print_table(outcomes)
 
-    lost = outcomes["watermarks"].tally.lost if "watermarks" in outcomes else []
-    twice = outcomes["watermarks"].tally.started_twice if "watermarks" in outcomes else []
-    for fault, names in (("Lost:", lost), ("Acknowledged early, and started twice:", twice)):
-        if names:
-            print(fault, *names[:20], file=sys.stderr)
-    if not (lost or twice or options.keep_logs):
+    ours = outcomes.get("watermarks")
+    failures = ours.failures if ours else {}
+    for failure, names in failures.items():
+        print(f"{failure}:", *names[:20], file=sys.stderr)
+    if not (failures or (ours and ours.crashes) or options.keep_logs):
         shutil.rmtree(logs)
-    return 1 if lost or twice else 0
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

@@ -6,43 +6,71 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
+from celery_watermarks.store.keys import Keys
 from devtools.chaos import faults
 from devtools.chaos.ledger import Tally
+from devtools.chaos.settings import EARLY_QUEUE, QUEUES
 from devtools.chaos.stage import CELERY, SERVICES, Stage
 
 # With healthy workers and no faults, what has not run after this long a silence never will.
 _SILENCE_SECONDS = 30
 _REPORT_SECONDS = 30
+# A held slot is a field of `flow`. Only `throttles`, which has their numbers, may stay.
+_FLOW_PARTS = ("flow", "lines", "flow_leased", "flow_scheduled", "tenants", "openings")
 
 
 @dataclass(frozen=True)
 class Outcome:
     tally: Tally
+    throttled_leases: int
+    over_the_limit: list[str]
+    """Tasks that were leased while their key's slots were all held."""
+    left_over: list[str]
+    """What Redis still has of flow control."""
     faults: int
     crashes: int
     seconds: float
 
+    @property
+    def failures(self) -> dict[str, list[str]]:
+        tally = self.tally
+        found = {
+            "Lost": tally.lost,
+            "Acknowledged early, and started twice": tally.started_twice,
+            "Run under the wrong tenant": tally.wrong_tenant,
+            "Started out of order": tally.out_of_order,
+            "Leased over the limit": self.over_the_limit,
+            "Left in Redis": self.left_over,
+        }
+        return {failure: names for failure, names in found.items() if names}
 
-def run(scheme: str, directory: Path, tasks: int, seed: int, pause: float) -> Outcome:
+
+def run(
+    scheme: str, directory: Path, tasks: int, seed: int, pause: float, flow_control: bool
+) -> Outcome:
     began = time.monotonic()
-    with Stage(scheme, directory) as stage:
+    with Stage(scheme, directory, flow_control) as stage:
         stage.open()
         dealt = _send_under_fire(stage, tasks, seed, pause)
         tally = _let_settle(stage, scheme)
-        if tally.lost or tally.started_twice:
+        seconds = time.monotonic() - began
+        granted, excess = stage.leases.count()
+        outcome = Outcome(tally, granted, excess, _left_over(stage), dealt, stage.crashes, seconds)
+        if outcome.failures:
             stage.keep_evidence()
-        return Outcome(tally, dealt, stage.crashes, time.monotonic() - began)
+        return outcome
 
 
 def _send_under_fire(stage: Stage, tasks: int, seed: int, pause: float) -> int:
     ledger = stage.ledger
     producers = [
         stage.start(
-            f"producer-{n}", "-m", "devtools.chaos.producer", f"{seed}{n}", proxied=n == "p"
+            f"producer-{n}", "-m", "devtools.chaos.producer", str(seed), str(n), proxied=bool(n)
         )
-        for n in "dp"
+        for n in range(2)
     ]
     saboteurs = [
         faults.Saboteur(stage, deck, seed, pause) for deck in (faults.OF_REDIS, faults.OF_PROCESSES)
@@ -58,6 +86,7 @@ def _send_under_fire(stage: Stage, tasks: int, seed: int, pause: float) -> int:
             ):
                 raise RuntimeError("A fault could not be dealt.")
             stage.keep_services_up()
+            stage.leases.keep_files()
             if time.monotonic() >= report_at:
                 report_at += _REPORT_SECONDS
                 progress = f"{ledger.count_accepted():,} accepted, {ledger.count_ended():,} ended"
@@ -89,21 +118,37 @@ def _let_settle(stage: Stage, scheme: str) -> Tally:
     ledger, ended, since, counted = stage.ledger, -1, 0.0, False
     while True:
         stage.keep_services_up(skewed=False)
+        stage.leases.keep_files()
         if (now_ended := ledger.count_ended()) != ended:
             ended, since, counted = now_ended, time.monotonic(), False
         silence = time.monotonic() - since
         if silence > _SILENCE_SECONDS:
             return ledger.tally(_letters(stage, scheme))
-        if silence > 2 and not counted:
+        if silence > 2 and not counted and not _left_over(stage):
             tally, counted = ledger.tally(_letters(stage, scheme)), True
             if not tally.lost:
                 return tally
         time.sleep(0.1)
 
 
-def _letters(stage: Stage, scheme: str) -> set[str]:
-    """Stock has no dead letters, so there a task that raised on purpose stands for one."""
+def _left_over(stage: Stage) -> list[str]:
+    keys, left = Keys("", 0), []
+    for queue in (*QUEUES, EARLY_QUEUE):
+        left += [
+            key.decode() for key in keys.of_queue(queue, _FLOW_PARTS) if stage.admin.exists(key)
+        ]
+        if stage.admin.hexists(meta := keys.part(queue, "meta"), "flow"):
+            left.append(f"{meta.decode()}[flow]")
+    return left
+
+
+def _letters(stage: Stage, scheme: str) -> dict[str, float]:
+    """When each was first buried. Stock has none, so a task that raised on purpose counts."""
     if scheme == "redis":
         return stage.ledger.raised()
     listed = stage.output_of(*CELERY, "watermarks", "dead", "list", "--json")
-    return {letter["task_id"] for letter in json.loads(listed)}
+    burials = [
+        (datetime.fromisoformat(letter["buried_at"]).timestamp(), letter["task_id"])
+        for letter in json.loads(listed)
+    ]
+    return {name: at for at, name in sorted(burials, reverse=True)}

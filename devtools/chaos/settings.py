@@ -8,6 +8,7 @@ LEASE_SECONDS = 2
 QUEUES = ("celery", "second")
 # The old worker does not serve it, since that release loses such tasks.
 EARLY_QUEUE = "early"
+TENANTS, THROTTLED_KEYS, SLOTS_PER_KEY, ORDERING_KEYS = 20, 1_000, 2, 200
 
 INSTALLED_APPS = ["django_celery_watermarks"]
 TIME_ZONE = "UTC"
@@ -32,6 +33,8 @@ LEDGER_PORT = int(os.environ.get("CHAOS_LEDGER_PORT", 0))
 
 CELERY_BROKER_URL = os.environ.get("CHAOS_BROKER_URL", "")
 ON_WATERMARKS = CELERY_BROKER_URL.startswith("watermarks")
+# Without it the same tasks are sent, with no tenant, throttle or ordering key.
+HAS_FLOW_CONTROL = ON_WATERMARKS and os.environ.get("CHAOS_FLOW_CONTROL") == "True"
 CELERY_RESULT_BACKEND = f"redis://{HOST}:{LEDGER_PORT}/1"
 CELERY_TASK_QUEUES = {
     name: {"routing_key": name, "exchange": name} for name in (*QUEUES, EARLY_QUEUE)

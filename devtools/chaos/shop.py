@@ -6,10 +6,11 @@ import time
 
 import django
 import time_machine
-from celery import Celery
+from celery import Celery, signals
 
+import celery_watermarks
 from devtools.chaos import settings
-from devtools.chaos.ledger import Ledger
+from devtools.chaos.ledger import Ledger, tag_in
 
 if skew := float(os.environ.get("CHAOS_CLOCK_SKEW", 0)):
     time_machine.travel(time.time() + skew, tick=True).start()
@@ -20,6 +21,19 @@ app.config_from_object(settings, namespace="CELERY")
 django.setup()
 
 ledger = Ledger(settings.LEDGER_PORT)
+
+# The old worker has these tasks without their options. If it could claim one, it would run it.
+THROTTLED, ORDERED, current_tenant = {}, {}, lambda: None
+if settings.HAS_FLOW_CONTROL and hasattr(celery_watermarks, "Throttle"):
+    slots = celery_watermarks.Throttle("slots", concurrency=settings.SLOTS_PER_KEY, by="key")
+    THROTTLED, ORDERED = {"throttles": [slots]}, {"ordered_by": "key"}
+    current_tenant = celery_watermarks.current_tenant
+
+
+@signals.task_prerun.connect
+def check_tenant(task_id, **_):
+    if (current_tenant() or None) != tag_in(task_id, "tenant"):
+        ledger.note_wrong_tenant(task_id)
 
 
 @app.task(name="step", bind=True)
@@ -40,6 +54,25 @@ def at_most_once(task):
 def retry_once(task):
     if not task.request.retries:
         raise task.retry(countdown=0)
+    ledger.note_completed(task.request.id)
+
+
+@app.task(name="throttled", bind=True, ignore_result=True, **THROTTLED)
+def throttled(task, key):
+    time.sleep(0.3 if random.random() < 0.02 else 0.02)
+    ledger.note_completed(task.request.id)
+
+
+@app.task(name="ordered", bind=True, ignore_result=True, **ORDERED)
+def ordered(task, key, predecessor, retries, fails):
+    ledger.note_ordered_start(task.request.id, predecessor)
+    time.sleep(0.3 if random.random() < 0.01 else 0.002)
+    if task.request.retries < retries:
+        # A countdown is by the sender's clock, and would hold the key for five minutes.
+        raise task.retry(countdown=0 if skew else random.choice([0, 0.2]))
+    if fails:
+        ledger.note_raised(task.request.id)
+        raise ValueError("This task was sent to fail.")
     ledger.note_completed(task.request.id)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import redis
 
 from devtools import REPOSITORY, released
+from devtools.chaos.leases import LeaseHistory
 from devtools.chaos.ledger import Ledger
 from devtools.chaos.settings import QUEUES
 from devtools.processes import end, spawn
@@ -50,10 +51,11 @@ WORKERS = [name for name in SERVICES if name != "relay"]
 class Stage(ExitStack):
     """Processes start in `directory`, so a copy of the package there is the one that they run."""
 
-    def __init__(self, scheme: str, directory: Path) -> None:
+    def __init__(self, scheme: str, directory: Path, flow_control: bool) -> None:
         super().__init__()
         self._scheme = scheme
         self._directory = directory
+        self._flow_control = flow_control
         self._lock = threading.Lock()
         self._doomed: set[int] = set()
         self.services: dict[str, subprocess.Popen[Any]] = {}
@@ -64,6 +66,7 @@ class Stage(ExitStack):
             RedisServer("--appendonly", "yes", "--appendfsync", "always")
         )
         self.admin = self.enter_context(redis.Redis(HOST, self.broker.port))
+        self.leases = LeaseHistory(self.broker.directory, self._directory / "history")
         self.proxy = self.enter_context(Proxy(self.broker.port))
         self._ledger_server = self.enter_context(RedisServer())
         self.ledger = Ledger(self._ledger_server.port)
@@ -103,7 +106,9 @@ class Stage(ExitStack):
                 if earlier := self.services.get(name):
                     if earlier.poll() is None:
                         continue
-                    self.crashes += earlier.pid not in self._doomed
+                    if earlier.pid not in self._doomed:
+                        self.crashes += 1
+                        print(f"{name} ended with {earlier.returncode}.", file=sys.stderr)
                     end(earlier)
                 named = [f"--hostname={name}@chaos"] if name in WORKERS else []
                 changes = {"arguments": (*service.arguments, *named), "skew": service.skew * skewed}
@@ -125,6 +130,7 @@ class Stage(ExitStack):
             "CHAOS_BROKER_URL": f"{self._scheme}://{HOST}:{port}/0",
             "CHAOS_LEDGER_PORT": str(self._ledger_server.port),
             "CHAOS_DATABASE": str(self._directory / "shop.sqlite3"),
+            "CHAOS_FLOW_CONTROL": str(self._flow_control),
             "CHAOS_CLOCK_SKEW": str(service.skew),
             "CHAOS_SOFT_SHUTDOWN": str(service.soft_shutdown),
         }
