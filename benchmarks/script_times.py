@@ -1,73 +1,36 @@
-"""How long each script holds Redis up, with a million messages. Exits with 1 if any takes 50 ms.
-
-SLOWLOG's times include whatever the machine did instead of running Redis, and Redis's CPU time
-includes reading the request. Each is an upper bound, so a call is judged by the lesser.
-"""
+"""How long each script holds Redis up, with a million messages. Exits with 1 if any takes 50 ms."""
 
 import argparse
-import dataclasses
-import re
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from statistics import median
 from typing import Any
 
-from celery_watermarks.limits import Limits, parse_patterns
-from celery_watermarks.records import Admission, Death, Outgoing
+from benchmarks import timed_store
+from benchmarks.flow import filling
+from benchmarks.timed_store import times
+from celery_watermarks import QueueSaturated
+from celery_watermarks.limits import Limits
+from celery_watermarks.records import Admission, Allowance, Death, Flow, Outgoing
 from celery_watermarks.store import Store, revocations
 from celery_watermarks.store.leasing import ClaimRequest, Lease, acknowledgement, burial, release
-from celery_watermarks.store.redis.address import Address
-from celery_watermarks.store.redis.node import Call, Node
-from celery_watermarks.store.redis.server import Endpoint, command
+from celery_watermarks.store.peeking import held_in
+from celery_watermarks.store.redis.server import command
 from celery_watermarks.transport.consumer.prefetch import LARGEST_CLAIM
-from celery_watermarks.transport.options import read_options
-from devtools.servers import HOST, RedisServer
+from devtools.servers import RedisServer
 
 LIMIT_MS = 50
 ENVELOPE = bytes(400)
 QUEUE = "big"
 _SENT_AT_ONCE = 20_000
-_ROW = "{:<20} {:<16} {:>6} {:>10} {:>11}"
-_CPU = re.compile(rb"used_cpu_(?:sys|user)_main_thread:([\d.]+)")
-
-# The milliseconds of each call of each script in the present scene.
-times: dict[str, list[float]] = defaultdict(list)
-
-
-class TimedNode(Node):
-    def exchange(self, calls: Sequence[Call], *, asking: bool = False) -> list[Any]:
-        return [self._time(call) for call in calls]
-
-    def _time(self, call: Call) -> Any:
-        if call.script:
-            # Otherwise a script's first run would come after the commands that measure it.
-            super().exchange([command("SCRIPT", "LOAD", call.script.source)])
-        cpu, reset = command("INFO", "cpu"), command("SLOWLOG", "RESET")
-        _, before = super().exchange([reset, cpu])
-        reply, after, log = super().exchange([call, cpu, command("SLOWLOG", "GET", -1)])
-        if call.script:
-            spent = sum(map(float, _CPU.findall(after))) - sum(map(float, _CPU.findall(before)))
-            microseconds = max((entry[2] for entry in log), default=0)
-            times[call.script.name].append(min(microseconds / 1000, spent * 1000))
-        return reply
-
-
-class TimedEndpoint(Endpoint):
-    def new_connector(self) -> Node:
-        return TimedNode(self)
+_ROW = "{:<28} {:<18} {:>6} {:>10} {:>11}"
 
 
 def open_store(port: int, **limits: Any) -> Store:
-    settings = read_options(Address("redis", HOST, port), {"socket_timeout": 120}).store
-    settings = dataclasses.replace(
-        settings,
-        endpoint=TimedEndpoint(**vars(settings.endpoint)),
-        patterns=parse_patterns({QUEUE: limits}),
-        lease_seconds=1,
-    )
-    return Store(settings, lambda event: None)
+    return timed_store.open_store(port, limits, timed=True, lease_seconds=1)
 
 
 def send(store: Store, label: str, number: int, due_ms: int = 0, group: bool = True) -> None:
@@ -84,21 +47,24 @@ def claim(store: Store, times_over: int) -> list[Lease]:
     return [Lease(QUEUE, one.id, claim.token) for claim in claims for one in claim.messages]
 
 
-def work(store: Store) -> None:
+def work(store: Store, task_ids: list[str]) -> None:
     """Everything that workers and operators do to a queue, in the largest batches."""
     leases = claim(store, 100)
     store.leasing.renew(leases)
-    store.leasing.settle(map(acknowledgement, leases[:3000]))
-    store.leasing.settle(release(lease, "seen") for lease in leases[3000:6000])
+    quarter = len(leases) // 4
+    store.leasing.settle(map(acknowledgement, leases[:quarter]))
+    store.leasing.settle(release(lease, "seen") for lease in leases[quarter : 2 * quarter])
     death = Death("failed", "d" * 2000, "ValueError", "t" * 100_000)
-    store.leasing.settle(burial(lease, death) for lease in leases[6000:7000])
+    store.leasing.settle(burial(lease, death) for lease in leases[2 * quarter : 3 * quarter][:1000])
     # The other leases lapse, and are swept.
     for _ in range(2):
         time.sleep(1.1)
         claim(store, 30)
-    store.queues.revoke([f"s{n:015}".zfill(36) for n in range(20_000, 21_000)])
+    store.queues.revoke(task_ids)
     revocations.bring_forward(store.session, [QUEUE])
     store.queues.describe([QUEUE], lambda _: Limits())
+    for stage in ("ready", "blocked"):
+        list(islice(held_in(store.session, QUEUE, stage, time.time()), 1000))
 
 
 def make_all_due(store: Store, due_ms: int) -> None:
@@ -109,9 +75,99 @@ def make_all_due(store: Store, due_ms: int) -> None:
     store.session.server.run(command("HSET", meta, "due_at", 0))
 
 
+def plain(port: int, number: int) -> Iterator[str]:
+    """Like the kinds below, it yields the name of each scene when that is over."""
+    store = open_store(port, hard=2 * number)
+    revoked = [f"s{n:015}".zfill(36) for n in range(20_000, 21_000)]
+    send(store, "r", number)
+    send(open_store(port, hard=number, overflow="drop-head"), "d", 1, group=False)
+    work(store, revoked)
+    yield "ready"
+    store.queues.purge(QUEUE)
+    yield "purged"
+
+    store = open_store(port, hard=2 * number, count_scheduled=False)
+    tomorrow = int(time.time() + 86_400) * 1000
+    send(store, "s", number, tomorrow)
+    yield "scheduled"
+    make_all_due(store, tomorrow)
+    work(store, revoked)
+    yield "due at one instant"
+    store.queues.purge(QUEUE)
+    yield "due, purged"
+
+
+def tenants(port: int, number: int) -> Iterator[str]:
+    """Ten messages for each."""
+    store = open_store(port, hard=2 * number)
+    task_ids = filling.fill(store, QUEUE, (Flow(f"t{n % (number // 10)}") for n in range(number)))
+    work(store, task_ids[-1000:])
+    yield "tenants"
+    # Each of these marks has a send look at other tenants than its own.
+    for limits in (
+        {"hard": number // 2},
+        {"hard_wait": 1},
+        {"hard": number - 10_000, "overflow": "drop-head"},
+    ):
+        with suppress(QueueSaturated):
+            open_store(port, **limits).publishing.publish([filling.message(QUEUE, Flow("t0"))])
+    yield "tenants, at a mark"
+    store.queues.purge(QUEUE)
+    yield "tenants, purged"
+
+
+def throttled(port: int, number: int) -> Iterator[str]:
+    """Half wait for one key, and the others are ten for each key."""
+    store, half = open_store(port, hard=4 * number), number // 2
+    task_ids = filling.fill(store, QUEUE, map(filling.throttled, range(half)))
+    filling.fill(store, QUEUE, (filling.throttled(n, half // 10) for n in range(half)))
+    work(store, task_ids[-1000:])
+    yield "throttled"
+    for changes in ({"concurrency": 0}, {"concurrency": 10_000}, {"rate": 1}, None):
+        store.throttles.override([QUEUE], filling.THROTTLE, changes, 60)
+        claim(store, 300)
+    wider = {filling.THROTTLE: Allowance(concurrency=1_000)}
+    store.throttles.declare(QUEUE, wider, wider, time.time())
+    work(store, task_ids[-2000:-1000])
+    yield "throttled, new numbers"
+    store.queues.purge(QUEUE)
+    yield "throttled, purged"
+
+
+def ordered(port: int, number: int) -> Iterator[str]:
+    store = open_store(port, hard=4 * number)
+    task_ids = filling.fill(store, QUEUE, map(filling.ordered, range(number)))
+    work(store, task_ids[-1000:])
+    yield "ordered"
+    store.queues.purge(QUEUE)
+    yield "ordered, purged"
+
+
+def paused(port: int, number: int) -> Iterator[str]:
+    """Half were ready when their task was paused, and claims must set those aside."""
+    store, half = open_store(port, hard=4 * number), [None] * (number // 2)
+    filling.fill(store, QUEUE, half, filling.PAUSED_TASK)
+    store.catalog.pause_task(filling.PAUSED_TASK, True)
+    task_ids = filling.fill(store, QUEUE, half, filling.PAUSED_TASK)
+    while store.leasing.claim([ClaimRequest(QUEUE, LARGEST_CLAIM)])[0].following is not None:
+        pass
+    work(store, task_ids[-1000:])
+    yield "paused"
+    store.catalog.pause_task(filling.PAUSED_TASK, False)
+    work(store, task_ids[-2000:-1000])
+    yield "resumed"
+    store.catalog.pause_task(filling.PAUSED_TASK, True)
+    store.queues.purge(QUEUE)
+    yield "paused, purged"
+
+
+KINDS = {kind.__name__: kind for kind in (plain, tenants, throttled, ordered, paused)}
+
+
 def report(scene: str) -> float:
     for name, calls in sorted(times.items()):
-        print(_ROW.format(scene, name, len(calls), f"{median(calls):.1f}", f"{max(calls):.1f}"))
+        row = _ROW.format(scene, name, len(calls), f"{median(calls):.1f}", f"{max(calls):.1f}")
+        print(row, flush=True)
     worst = max(map(max, times.values()))
     times.clear()
     return worst
@@ -120,28 +176,14 @@ def report(scene: str) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=1_000_000)
-    number = parser.parse_args().messages
+    parser.add_argument("--only", nargs="+", choices=KINDS, default=list(KINDS))
+    options, worst = parser.parse_args(), 0.0
     print(_ROW.format("scene", "script", "calls", "median ms", "longest ms"))
-    with RedisServer("--slowlog-log-slower-than", "100") as server:
-        store, worst = open_store(server.port, hard=2 * number), []
-        send(store, "r", number)
-        send(open_store(server.port, hard=number, overflow="drop-head"), "d", 1, group=False)
-        work(store)
-        worst.append(report("ready"))
-        store.queues.purge(QUEUE)
-        worst.append(report("purged"))
-
-        store = open_store(server.port, hard=2 * number, count_scheduled=False)
-        tomorrow = int(time.time() + 86_400) * 1000
-        send(store, "s", number, tomorrow)
-        worst.append(report("scheduled"))
-        make_all_due(store, tomorrow)
-        work(store)
-        worst.append(report("due at one instant"))
-        store.queues.purge(QUEUE)
-        worst.append(report("due, purged"))
-    print(f"The longest call took {max(worst):.1f} ms. The limit is {LIMIT_MS}.")
-    return int(max(worst) >= LIMIT_MS)
+    for name in options.only:
+        with RedisServer() as server:
+            worst = max(worst, *map(report, KINDS[name](server.port, options.messages)))
+    print(f"The longest call took {worst:.1f} ms. The limit is {LIMIT_MS}.")
+    return int(worst >= LIMIT_MS)
 
 
 if __name__ == "__main__":

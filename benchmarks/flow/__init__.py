@@ -1,0 +1,1 @@
+"""Benchmarks of tenants, wait marks, throttles and ordering keys, each with a target."""
