@@ -21,6 +21,7 @@ nav:
       - throttles.md
       - ordering.md
       - merging.md
+      - pausing.md
       - django.md
       - mailboxes.md
       - request-reply.md

@@ -47,7 +47,7 @@ def tenant_of(message: Outgoing) -> bytes:
     return message.flow.tenant.encode(errors="replace") if message.flow else b""
 
 
-def keys_of(flow: Flow | None, task: str, lane: float) -> str:
+def keys_of(flow: Flow | None, task: str) -> str:
     if flow is None or not (flow.ordering_key or flow.unique_key or flow.throttles):
         return ""
     keys: dict[str, Any] = {}
@@ -61,7 +61,7 @@ def keys_of(flow: Flow | None, task: str, lane: float) -> str:
         # A gate that has a key comes first: few others wait there, and it is the likelier to bar.
         ranked = sorted(uses, key=lambda use: (not use.key, use.name))
         keys["gates"] = list(dict.fromkeys(throttle_gate(use.name, use.key) for use in ranked))
-        keys["line"] = _digest(24, flow.tenant, task, float(lane), keys["gates"])
+        keys["line"] = _digest(24, flow.tenant, task, keys["gates"])
         keys["numbers"] = {
             throttle_digest(use.name): stored_numbers(use.name, use.allowance) for use in uses
         }
@@ -71,7 +71,7 @@ def keys_of(flow: Flow | None, task: str, lane: float) -> str:
 def rows(messages: Iterable[Outgoing]) -> Sequence[dict[str, Any]]:
     """The list `flows` of a script that is given these messages."""
     return [
-        {"position": n, "tenant": tenant_of(one), "keys": keys_of(one.flow, one.task, one.lane)}
+        {"position": n, "tenant": tenant_of(one), "keys": keys_of(one.flow, one.task)}
         for n, one in enumerate(messages, 1)
         if is_controlled(one)
     ]

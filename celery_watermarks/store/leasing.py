@@ -63,7 +63,7 @@ def parking(lease: Lease, task_name: str, grace_seconds: float) -> Settlement:
 def keying(lease: Lease, keyed: Outgoing) -> Settlement:
     """Gives a message back as `keyed`: with new headers, and the flow that they describe."""
     stored = join_message(keyed.task_id, keyed.envelope)
-    tenant, keys = flows.tenant_of(keyed), flows.keys_of(keyed.flow, keyed.task, keyed.lane)
+    tenant, keys = flows.tenant_of(keyed), flows.keys_of(keyed.flow, keyed.task)
     return Settlement(lease, "add_keys", (("stored", stored), ("tenant", tenant), ("keys", keys)))
 
 

@@ -17,6 +17,7 @@ _ASKED_AT_ONCE = 200
 
 # What Redis spends on an entry beside its own bytes, measured on Redis 8.
 _MESSAGE_BYTES = 200
+_ENTRY_BYTES = 250
 _KEY_BYTES = 240
 _ID_BYTES = 105
 
@@ -87,9 +88,9 @@ def _use_of(session: Session, master: Master) -> MemoryUse:
 def _held_by(session: Session, queues: Sequence[str]) -> Counter[str]:
     held: Counter[str] = Counter()
     calls = [session.call("measure", queue, flags="no-writes") for queue in queues]
-    for messages, size, letters, dead_bytes, keys, ids in session.server.run_all(calls):
+    for messages, size, letters, dead_bytes, keys, ids, controlled in session.server.run_all(calls):
         held.update(
-            messages=size + messages * _MESSAGE_BYTES,
+            messages=size + messages * _MESSAGE_BYTES + controlled * _ENTRY_BYTES,
             dead_letters=dead_bytes + letters * _MESSAGE_BYTES,
             idempotency_keys=keys * _KEY_BYTES,
             ids=ids * _ID_BYTES,

@@ -1,7 +1,7 @@
 """What real workers do about throttles, ordering keys and paused tasks."""
 
 import pytest
-from celery import Celery
+from celery import Celery, group
 
 from celery_watermarks import ConfigurationError
 from celery_watermarks.operations import control
@@ -49,22 +49,21 @@ def test_a_sender_without_the_code_bypasses_nothing_and_spends_no_delivery(
 def test_a_throttled_task_is_not_prefetched_and_is_not_starved_by_a_backlog(make, ledger, pool):
     project = make()
     project.hold.delay("busy")
-    project.limited.delay("acme", "throttled")
-    for n in range(200):
-        project.note.apply_async((n,), queue="backlog")
-    worker = project.worker("--queues=celery", pool=pool, concurrency=1)
-    wait_for(lambda: ledger.names("started") == ["busy"])
-    wait_for(lambda: project.status().leased == 1)
-    assert project.status().ready == 1
+    project.note.delay("prefetched")
+    project.limited.apply_async(("acme", "throttled"), priority=1)
+    project.worker("--queues=celery,backlog", pool=pool, concurrency=1)
+    leased = 1 if pool == "solo" else 2
+    wait_for(lambda: ledger.count("started") and project.status().leased == leased)
+    assert "limited" in [one.task for one in peek(project.app, "celery", ["ready"])]
     ledger.open_gate()
     project.wait_until_drained()
-    worker.stop()
 
+    group(project.work.si(n, 0.1).set(queue="backlog", ignore_result=True) for n in range(300))()
+    wait_for(lambda: project.status("backlog").leased > 1 or ledger.count("done") > 5)
     project.limited.delay("acme", "beside a backlog")
-    project.worker("--queues=backlog,celery", pool=pool, concurrency=1)
 
     wait_for(lambda: "beside a backlog" in ledger.names("done"))
-    assert ledger.names("done").index("beside a backlog") < 50
+    assert project.status("backlog").ready
 
 
 def test_new_numbers_and_an_override_reach_the_backlog(make, ledger, monkeypatch):

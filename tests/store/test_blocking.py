@@ -11,7 +11,7 @@ from celery_watermarks import QueueSaturated
 from celery_watermarks.records import Allowance
 from celery_watermarks.store import leasing, revocations
 from tests.store.flowing import QUEUE, throttle
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE, wait_for
 
 HOURLY = 1 / 3600
 BLOCKERS = {
@@ -242,3 +242,30 @@ def test_a_debounce_puts_a_message_off_for_ten_times_its_delay_at_most(flowing):
 
     assert due() == first + 9 * 60_000
     assert queue.claim() == []
+
+
+def test_other_consumers_hear_of_a_retry_that_a_claim_s_ack_has_scheduled(flowing):
+    queue = flowing()
+    queue.send("task", ordering_key="k")
+    queue.claim()
+    queue.send("task", ordering_key="k", fields={"due_ms": in_ms(5)})
+    queue.claim()
+
+    with queue.client.pubsub() as sleeper:
+        sleeper.subscribe(queue.key("meta"))
+        assert sleeper.get_message(timeout=PATIENCE)["type"] == "subscribe"
+        assert queue.claim(done=["task"]) == []
+        assert sleeper.get_message(timeout=PATIENCE)["type"] == "message"
+
+
+def test_a_throttled_line_does_not_mix_priorities_that_got_their_keys_late(flowing):
+    queue, slot = flowing(), throttle(concurrency=1)
+    queue.send_many(3, "low", fields={"lane": 5})
+    queue.claim()
+    queue.send("high")
+    queue.claim()
+    for name in ("low", "low", "low", "high"):
+        keyed = queue.message(name, throttles=slot)
+        queue.store.leasing.settle([leasing.keying(queue.leases[name].pop(0), keyed)])
+
+    assert queue.claim() == ["high"]

@@ -99,7 +99,7 @@ end
 q.is_quiet = true
 local following, needs_idle = take_ready(q, claim)
 q.is_quiet = false
-if following and q.owes_call then
+if following and q.owes_call or q.owes_alarm then
   wake(q, following)
 end
 if claim.count > 0 then

@@ -165,10 +165,12 @@ local function wake(q, lane)
   end
 end
 
--- Asks for housekeeping at a time. The first claim after `due_at` does it.
+-- Asks for housekeeping at a time. The first claim after `due_at` does it, so consumers must come
+-- and set their alarms.
 local function remind(q, at)
   if at < q.due_at then
     set(q, 'due_at', at)
+    q.owes_alarm = q.is_quiet
     wake(q, 1)
   end
 end

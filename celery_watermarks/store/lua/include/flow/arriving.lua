@@ -15,11 +15,13 @@ end
 
 local function new_entry(message, place, exempt)
   local keys, tenant = keys_of(message), message.flow and message.flow.tenant
+  local rank = message.lane * STEPS_PER_LANE
   return {
-    rank = message.lane * STEPS_PER_LANE, place = place, exempt = exempt or nil,
+    rank = rank, place = place, exempt = exempt or nil,
     tenant = tenant ~= '' and tenant or nil, size = #message.stored,
     credit = tenant ~= '' and message.credit or nil, due = message.due > now and message.due or nil,
-    gates = keys.gates, line = keys.line, order = keys.order, unique = keys.unique,
+    gates = keys.gates, line = keys.line and lane_name(keys.line, rank),
+    order = keys.order, unique = keys.unique,
   }
 end
 
@@ -100,8 +102,8 @@ local function merge(q, id, task_id, repeated)
   entry.due = is_put_off and due or entry.due
 
   -- Other arguments may give other keys, and it must then be held to those.
-  if keys.order ~= entry.order or keys.line ~= entry.line then
-    local rekeyed = new_entry(repeated, entry.place, entry.exempt)
+  local rekeyed = new_entry(repeated, entry.place, entry.exempt)
+  if rekeyed.order ~= entry.order or rekeyed.line ~= entry.line then
     rekeyed.size, rekeyed.credit, rekeyed.due, rekeyed.latest = #stored, entry.credit, entry.due, entry.latest
     forget_entry(q, id, entry)
     enter(q, id, rekeyed, keys)
