@@ -1,6 +1,7 @@
 """Runs a shop through every fault at once. Exits with 1 if watermarks:// fails a check."""
 
 import argparse
+import math
 import re
 import shutil
 import sys
@@ -8,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import celery_watermarks
-from devtools.chaos.run import Outcome, run
+from devtools.chaos.run import Outcome, Plan, run
 from devtools.environment import forget_inherited_settings
 from devtools.processes import unwind_on_termination
 
@@ -62,6 +63,7 @@ def print_table(outcomes: dict[str, Outcome]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tox -e chaos --", description=__doc__)
     parser.add_argument("--tasks", type=int, default=100_000, help="run at least this many")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="or for this long")
     parser.add_argument("--seed", type=int, default=1, help="chooses the workflows and the faults")
     parser.add_argument("--pause", type=float, default=3, help="mean seconds between two faults")
     parser.add_argument("--only", choices=SCHEMES, help="run on this broker alone")
@@ -73,6 +75,9 @@ def main() -> int:
     forget_inherited_settings()
     unwind_on_termination()
 
+    plan = Plan(
+        options.tasks, options.minutes, options.seed, options.pause, not options.without_flow
+    )
     outcomes, logs = {}, Path(tempfile.mkdtemp(prefix="chaos-"))
     print(f"Logs are in {logs}.", file=sys.stderr)
     for scheme in [options.only] if options.only else SCHEMES:
@@ -81,9 +86,7 @@ def main() -> int:
         for option, change in _BREAKS.items():
             if getattr(options, option):
                 put_broken_copy(directory, *change)
-        outcomes[scheme] = run(
-            scheme, directory, options.tasks, options.seed, options.pause, not options.without_flow
-        )
+        outcomes[scheme] = run(scheme, directory, plan)
     print_table(outcomes)
 
     ours = outcomes.get("watermarks")

@@ -23,6 +23,17 @@ _FLOW_PARTS = ("flow", "lines", "flow_leased", "flow_scheduled", "tenants", "ope
 
 
 @dataclass(frozen=True)
+class Plan:
+    """See the options in __main__.py."""
+
+    tasks: int
+    minutes: float
+    seed: int
+    pause: float
+    flow_control: bool
+
+
+@dataclass(frozen=True)
 class Outcome:
     tally: Tally
     throttled_leases: int
@@ -48,13 +59,11 @@ class Outcome:
         return {failure: names for failure, names in found.items() if names}
 
 
-def run(
-    scheme: str, directory: Path, tasks: int, seed: int, pause: float, flow_control: bool
-) -> Outcome:
+def run(scheme: str, directory: Path, plan: Plan) -> Outcome:
     began = time.monotonic()
-    with Stage(scheme, directory, flow_control) as stage:
+    with Stage(scheme, directory, plan.flow_control) as stage:
         stage.open()
-        dealt = _send_under_fire(stage, tasks, seed, pause)
+        dealt = _send_under_fire(stage, plan)
         tally = _let_settle(stage, scheme)
         seconds = time.monotonic() - began
         granted, excess = stage.leases.count()
@@ -64,16 +73,22 @@ def run(
         return outcome
 
 
-def _send_under_fire(stage: Stage, tasks: int, seed: int, pause: float) -> int:
-    ledger = stage.ledger
+def _send_under_fire(stage: Stage, plan: Plan) -> int:
+    ledger, deadline = stage.ledger, time.monotonic() + 60 * plan.minutes
     producers = [
         stage.start(
-            f"producer-{n}", "-m", "devtools.chaos.producer", str(seed), str(n), proxied=bool(n)
+            f"producer-{n}",
+            "-m",
+            "devtools.chaos.producer",
+            str(plan.seed),
+            str(n),
+            proxied=bool(n),
         )
         for n in range(2)
     ]
     saboteurs = [
-        faults.Saboteur(stage, deck, seed, pause) for deck in (faults.OF_REDIS, faults.OF_PROCESSES)
+        faults.Saboteur(stage, deck, plan.seed, plan.pause)
+        for deck in (faults.OF_REDIS, faults.OF_PROCESSES)
     ]
 
     def supervise_until(condition: Callable[[], object]) -> None:
@@ -97,9 +112,8 @@ def _send_under_fire(stage: Stage, tasks: int, seed: int, pause: float) -> int:
         supervise_until(ledger.count_ended)
         for saboteur in saboteurs:
             saboteur.start()
-        supervise_until(
-            lambda: ledger.count_ended() >= tasks and all(one.has_dealt_all for one in saboteurs)
-        )
+        supervise_until(lambda: ledger.count_ended() >= plan.tasks or time.monotonic() > deadline)
+        supervise_until(lambda: all(one.has_dealt_all for one in saboteurs))
     finally:
         for saboteur in saboteurs:
             saboteur.finished.set()
