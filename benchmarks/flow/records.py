@@ -1,6 +1,8 @@
 """What senders and tasks write down. Times are by a clock that all processes share."""
 
 import json
+import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +20,13 @@ class Run(NamedTuple):
     ended: float
 
 
+@cache
+def _descriptor(directory, kind):
+    return os.open(Path(directory, kind.__name__), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
 def append(directory, record):
-    with open(f"{directory}/{type(record).__name__}", "a") as file:
-        file.write(json.dumps(record) + "\n")
+    os.write(_descriptor(directory, type(record)), f"{json.dumps(record)}\n".encode())
 
 
 def read(directory, kind):
