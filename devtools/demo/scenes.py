@@ -31,6 +31,8 @@ REFUSALS_TO_SHOW = 100
 ORDERS_IN_THE_OUTAGE = 40
 DECLINED_IN_THE_OUTAGE = 10
 CUSTOMER = "customer@example.com"
+BIG_SELLER = "acme"
+SMALL_SELLERS = ("bakery", "books", "florist", "potter", "tailor")
 
 _OPTIONS = settings.CELERY_BROKER_TRANSPORT_OPTIONS
 SOFT, HARD = (_OPTIONS["watermarks"][QUEUE][mark] for mark in ("soft", "hard"))
@@ -46,6 +48,10 @@ def require(condition: object, complaint: str) -> None:
         raise SceneFailed(complaint)
 
 
+def _order_from(seller: str) -> Order:
+    return Order(email=CUSTOMER, cents=999, seller=seller)
+
+
 class Demo:
     def __init__(self, server: RedisServer, fleet: Fleet, screen: Screen) -> None:
         self.sent = 0
@@ -56,10 +62,12 @@ class Demo:
         self._screen = screen
         self._ledger = shop.ledger()
         self._unsent: list[Order] = []
+        self._flooding_seller = BIG_SELLER
 
     def play(self) -> None:
         self._start_workers()
         self._cross_the_soft_mark()
+        self._share_between_tenants()
         self._hit_the_hard_mark()
         self._send_a_control_task()
         self._kill_a_worker()
@@ -79,41 +87,69 @@ class Demo:
         self._until("the workers to start", lambda: len(self._ledger.read("ready")) == len(NAMES))
 
     def _cross_the_soft_mark(self) -> None:
-        self._screen.heading("1. A flood crosses the soft mark")
+        self._screen.heading(f'1. A flood from the seller "{BIG_SELLER}" crosses the soft mark')
         self._ledger.ration_starts()
         [opened, *_] = self._until("an episode", lambda: self._ledger.read("opened"), flood=True)
         require(not self.refused, "an order was refused before the episode opened")
         require(opened.depth >= SOFT, f"the episode opened early, at depth {opened.depth}")
         self._screen.say(f"An episode opened at depth {opened.depth}. Nothing is refused yet.")
 
-    def _hit_the_hard_mark(self) -> None:
-        self._screen.heading("2. The hard mark refuses new work")
+    def _share_between_tenants(self) -> None:
+        self._screen.heading(
+            "2. That seller is refused; the others are neither refused nor delayed"
+        )
         [first, *_] = self._until("a refusal", lambda: list(self.refused.values()), flood=True)
-        self._screen.say(f"delay() raised {type(first).__name__}: {first}")
-        self._until("more refusals", lambda: len(self.refused) >= REFUSALS_TO_SHOW, flood=True)
-        depths = {refusal.depth for refusal in self.refused.values()}
+        require((first.reason, first.tenant) == ("tenant", BIG_SELLER), f"the refusal was: {first}")
+        self._screen.say(f"The send raised {type(first).__name__}: {first}")
+
+        orders = Order.objects.bulk_create(map(_order_from, SMALL_SELLERS))
+        backlog = self.accepted.difference(self._starts())
+        require(all(map(self._ship, orders)), "another seller's order was refused")
+        names = set(map(str, orders))
+        self._until("their orders", lambda: names.issubset(self._starts()), flood=True)
+        # Counted in starts, not in seconds, so that it holds on a busy machine too.
+        starts = self._starts()
+        overtaken = len(backlog.difference(starts[: max(map(starts.index, names))]))
+        require(overtaken >= len(backlog) * 0.8, f"they overtook {overtaken} of {len(backlog)}")
+        self._screen.say(
+            f"{len(orders)} other sellers sent an order each. All got in, and started before "
+            f"{overtaken} of the {len(backlog)} that {BIG_SELLER} had waiting."
+        )
+
+    def _hit_the_hard_mark(self) -> None:
+        self._screen.heading("3. The shop's own orders fill the rest, and the hard mark refuses")
+        self._flooding_seller, self._unsent = "", []
+        earlier = len(self.refused)
+
+        def refusals() -> list[QueueSaturated]:
+            return list(self.refused.values())[earlier:]
+
+        [first, *_] = self._until("a refusal", refusals, flood=True)
+        self._screen.say(f"The send raised {type(first).__name__}: {first}")
+        self._until("more refusals", lambda: len(refusals()) >= REFUSALS_TO_SHOW, flood=True)
+        depths = {refusal.depth for refusal in refusals()}
         require(depths == {HARD}, f"orders were refused at depths {sorted(depths)}, not {HARD}")
-        self._screen.say(f"{len(self.refused)} refusals so far, each at a depth of exactly {HARD}.")
+        self._screen.say(f"{len(refusals())} more refusals, each at a depth of exactly {HARD}.")
 
     def _send_a_control_task(self) -> None:
-        self._screen.heading("3. A control task gets through first")
+        self._screen.heading("4. A control task gets through first")
         # Workers free places all the time: fill them, so that it meets a full queue.
         while self._send_order():
             require(self._depth() <= HARD, "the depth passed the hard mark")
         orders = set(self.accepted)
-        admitted = self._send(CONTROL_TASK, tasks.page_operator.delay, "shipping is behind")
+        admitted = self._send(CONTROL_TASK, lambda: tasks.page_operator.delay("shipping is behind"))
         self._ledger.stop_rationing()
         require(admitted, "the control task was refused")
         self._until("the control task", lambda: self._find("completed", CONTROL_TASK))
 
-        starts = [entry.task for entry in self._ledger.read("started")]
+        starts = self._starts()
         overtaken = len(orders.difference(starts[: starts.index(CONTROL_TASK)]))
         # Orders that the workers had already claimed stay ahead of it.
         require(overtaken >= HARD * 0.8, f"the control task overtook only {overtaken} orders")
         self._screen.say(f"The full queue admitted it, and it ran before {overtaken} older orders.")
 
     def _kill_a_worker(self) -> None:
-        self._screen.heading("4. A worker is killed in the middle of a task")
+        self._screen.heading("5. A worker is killed in the middle of a task")
         self._ledger.make_next_order_hang()
         [hung] = self._until("an order to hang", lambda: self._ledger.read("hung"))
         self._fleet.kill(hung.worker)
@@ -132,7 +168,7 @@ class Demo:
         )
 
     def _drain(self) -> None:
-        self._screen.heading("5. The backlog drains")
+        self._screen.heading("6. The backlog drains")
         [closed, *_] = self._until("the episode to close", lambda: self._ledger.read("closed"))
         self._screen.say(f"The episode closed at depth {closed.depth}.")
         self._until("an empty queue", lambda: self._depth() == 0)
@@ -144,7 +180,7 @@ class Demo:
 
     def _stop_redis(self) -> None:
         self._screen.hide_depth()
-        self._screen.heading("6. Redis is stopped while orders are taken")
+        self._screen.heading("7. Redis is stopped while orders are taken")
         self._server.stop()
         orders = [checkout.place_order(CUSTOMER, 999).pk for _ in range(ORDERS_IN_THE_OUTAGE)]
         for _ in range(DECLINED_IN_THE_OUTAGE):
@@ -207,22 +243,27 @@ class Demo:
     def _send_order(self) -> bool:
         if not self._unsent:
             # Many at once, since each write waits its turn behind the workers' writes.
-            orders = (Order(email=CUSTOMER, cents=999) for _ in range(HARD))
+            orders = (_order_from(self._flooding_seller) for _ in range(HARD))
             self._unsent += Order.objects.bulk_create(orders)
         if self.sent % SENDS_PER_START == 0:
             self._ledger.permit_a_start()
-        order = self._unsent.pop(0)
-        return self._send(str(order), tasks.ship_order.delay, order.pk)
+        return self._ship(self._unsent.pop(0))
 
-    def _send(self, name: str, delay: Callable[[object], object], argument: object) -> bool:
+    def _ship(self, order: Order) -> bool:
+        return self._send(str(order), lambda: checkout.ship(order))
+
+    def _send(self, name: str, send: Callable[[], object]) -> bool:
         self.sent += 1
         try:
-            delay(argument)
+            send()
         except QueueSaturated as refusal:
             self.refused[name] = refusal
             return False
         self.accepted.add(name)
         return True
+
+    def _starts(self) -> list[str]:
+        return [entry.task for entry in self._ledger.read("started")]
 
     def _find(self, kind: Kind, task: str) -> list[Entry]:
         return [entry for entry in self._ledger.read(kind) if entry.task == task]

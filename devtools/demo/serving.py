@@ -17,11 +17,11 @@ from kombu.exceptions import OperationalError
 
 from celery_watermarks import WatermarksError, queue_status
 from devtools.demo.fleet import Fleet
-from devtools.demo.scenes import CUSTOMER, HARD, SceneFailed, require
-from devtools.demo.shop import QUEUE
+from devtools.demo.scenes import BIG_SELLER, CUSTOMER, HARD, SMALL_SELLERS, SceneFailed, require
 from devtools.servers import HOST, RedisServer
 from example_project import celery_app
 from example_project.shop import checkout, tasks
+from example_project.shop.models import Order
 
 USERNAME = "operator"
 ORDERS_A_SECOND = 2
@@ -47,7 +47,7 @@ def serve(server: RedisServer, fleet: Fleet, port: int) -> int:
                 f"Username  {USERNAME}\nPassword  {password}\n\n"
                 f"To see the outbox at work, stop Redis with `kill {server.pid}`. "
                 f"It comes back after {OUTAGE_SECONDS} s.\n"
-                "A rush of orders comes every 30 s. Ctrl-C stops it all, and deletes its data.",
+                "One seller has a rush every 30 s. Ctrl-C stops it all, and deletes its data.",
                 flush=True,
             )
             _trade(server, fleet)
@@ -92,9 +92,11 @@ def _trade(server: RedisServer, fleet: Fleet) -> None:
     """Orders are taken whether or not Redis is up. Only their shipping needs it."""
     stopped_at = None
     for number in itertools.count():
-        order = checkout.place_order(CUSTOMER, random.randrange(500, 9_000))
+        is_rush = number % RUSH_EVERY == 0
+        seller = BIG_SELLER if is_rush else random.choice(SMALL_SELLERS)
+        order = checkout.place_order(CUSTOMER, random.randrange(500, 9_000), seller=seller)
         if server.pid:
-            _ship(order.pk, is_rush=number % RUSH_EVERY == 0)
+            _ship(order, times=HARD if is_rush else 1)
         elif stopped_at is None:
             stopped_at = time.monotonic()
             print(
@@ -107,10 +109,11 @@ def _trade(server: RedisServer, fleet: Fleet) -> None:
         _pause(fleet)
 
 
-def _ship(order_id: int, *, is_rush: bool) -> None:
+def _ship(order: Order, times: int) -> None:
+    """Until the queue refuses."""
     with suppress(OperationalError, WatermarksError):
-        for _ in range(HARD - queue_status(celery_app, QUEUE).depth if is_rush else 1):
-            tasks.ship_order.delay(order_id)
+        for _ in range(times):
+            checkout.ship(order)
 
 
 def _pause(fleet: Fleet) -> None:

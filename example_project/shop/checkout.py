@@ -18,9 +18,9 @@ def create_once(model, token, **fields):
 
 
 @transaction.atomic
-def place_order(email, cents, token=None):
+def place_order(email, cents, token=None, seller=""):
     """The order, its receipt and its ledger entry all happen, or none does. Redis may be down."""
-    order, is_new = create_once(Order, token, email=email, cents=cents)
+    order, is_new = create_once(Order, token, email=email, cents=cents, seller=seller)
     if not is_new:
         return order
     tasks.issue_receipt.delay_on_commit(order.pk)
@@ -28,3 +28,8 @@ def place_order(email, cents, token=None):
     if cents > CARD_LIMIT_CENTS:  # stands for a payment provider's answer
         raise PaymentDeclined(f"The card does not cover {cents / 100:.2f}.")
     return order
+
+
+def ship(order):
+    """Its seller is the tenant, so one seller's rush neither refuses nor delays another's order."""
+    tasks.ship_order.apply_async([order.pk], tenant=order.seller or None)

@@ -4,6 +4,9 @@ from django.db import models
 class Order(models.Model):
     email = models.EmailField()
     cents = models.PositiveIntegerField()
+    seller = models.SlugField(
+        blank=True, db_default="", help_text="Empty for the shop's own goods."
+    )
     shipped_at = models.DateTimeField(null=True, blank=True)
     token = models.UUIDField(null=True, unique=True, help_text="Its form's, which orders once.")
 

@@ -9,12 +9,15 @@ from celery import chord, shared_task
 from django.core.mail import send_mail
 from django.utils import timezone
 
+from celery_watermarks import Throttle
 from example_project.shop.models import Export, LedgerEntry, Order, Receipt
 
 logger = logging.getLogger(__name__)
 
 CARRIER_SECONDS = 0.25
 ORDERS_PER_PAGE = 100
+# The mail provider's limit is for the whole shop, so every task that sends mail shares it.
+MAIL = Throttle("mail", rate="50/s")
 
 
 @shared_task(queue="receipts", once=True)
@@ -24,7 +27,7 @@ def issue_receipt(order_id):
     email_receipt.delay_on_commit(receipt.pk)
 
 
-@shared_task(queue="receipts", autoretry_for=(OSError,), retry_backoff=True)
+@shared_task(queue="receipts", autoretry_for=(OSError,), retry_backoff=True, throttles=[MAIL])
 def email_receipt(receipt_id):
     receipt = Receipt.objects.select_related("order").get(pk=receipt_id)
     text = f"Thank you for {receipt.order}: {receipt.order.cents / 100:.2f} paid."
@@ -40,6 +43,16 @@ def post_to_ledger(order_id, cents):
 def ship_order(order_id):
     time.sleep(CARRIER_SECONDS)  # stands for a call to a slow carrier
     Order.objects.filter(pk=order_id, shipped_at=None).update(shipped_at=timezone.now())
+    if seller := Order.objects.get(pk=order_id).seller:
+        email_seller.delay(seller)
+
+
+@shared_task(queue="receipts", unique_by="seller", debounce=3, throttles=[MAIL])
+def email_seller(seller):
+    """A burst of shipments makes one email, after the last of them."""
+    waiting = Order.objects.filter(seller=seller, shipped_at=None).count()
+    text = f"Orders that are still to be shipped: {waiting}."
+    send_mail("Your orders are on their way", text, "shop@example.com", [f"{seller}@example.com"])
 
 
 @shared_task(queue="orders", control=True)

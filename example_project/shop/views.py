@@ -8,8 +8,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 from kombu.exceptions import OperationalError
 
-from example_project.shop import tasks
-from example_project.shop.checkout import PaymentDeclined, create_once, place_order
+from example_project.shop import checkout, tasks
 from example_project.shop.models import Export, Order, Receipt
 
 OUTAGE_RETRY_SECONDS = 10
@@ -24,6 +23,7 @@ class OnceForm(forms.Form):
 class OrderForm(OnceForm):
     email = forms.EmailField(max_length=254)
     cents = forms.IntegerField(min_value=1, max_value=10**9)
+    seller = forms.SlugField(max_length=50, required=False)
 
 
 def _token(request):
@@ -51,8 +51,8 @@ def order(request):
     if not form.is_valid():
         return _page(request, form, status=400)
     try:
-        place_order(**form.cleaned_data)
-    except PaymentDeclined as declined:
+        checkout.place_order(**form.cleaned_data)
+    except checkout.PaymentDeclined as declined:
         form.add_error("cents", str(declined))
         return _page(request, form, status=402)
     return redirect("home")
@@ -65,7 +65,7 @@ def ship(request, order_id):
     """The caller can come back later, so a full queue may refuse: the middleware answers 503."""
     order = get_object_or_404(Order, pk=order_id)
     try:
-        tasks.ship_order.delay(order.pk)
+        checkout.ship(order)
     except OperationalError:  # Redis is down, or has not answered within `send_timeout`
         text, headers = (
             "Shipping is down. Try again later.\n",
@@ -86,7 +86,7 @@ async def email_again(request, receipt_id):
 
 @require_POST
 def export(request):
-    made, is_new = create_once(Export, _token(request))
+    made, is_new = checkout.create_once(Export, _token(request))
     if is_new:
         tasks.start_export.delay_on_commit(made.pk)
     return redirect("home")

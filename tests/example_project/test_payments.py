@@ -61,8 +61,10 @@ def test_a_webhook_is_recorded_once_and_a_full_mailbox_answers_503(make_shop, br
     assert (refused.status, refused.headers["Retry-After"]) == (503, "10")
     server.start()
 
-    worker = shop.start_worker("--concurrency=1")
+    worker = shop.start_worker("--concurrency=2")
     assert post(port, captured("second")).status == 202
-    recorded = "SELECT event, order_id, cents FROM payments_payment ORDER BY id"
-    wait_for(lambda: len(query(recorded)) == 2, describe=worker.log)
-    assert query(recorded) == [("first", 1, 500), ("second", 1, 500)]
+    refund = {"id": "third", "type": "refunded", "order": 1, "payment": "second"}
+    assert post(port, refund).status == 202
+    recorded = "SELECT event, order_id, cents, is_refunded FROM payments_payment ORDER BY id"
+    expected = [("first", 1, 500, False), ("second", 1, 500, True)]
+    wait_for(lambda: query(recorded) == expected, describe=worker.log)

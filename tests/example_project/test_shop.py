@@ -70,6 +70,27 @@ def test_orders_receipts_shipping_and_an_export(make_shop, server):
     assert "b@x.org" not in worker.log() + visitor.get()
 
 
+@pytest.mark.long
+def test_sellers_share_shipping_which_can_be_paused_and_get_one_email(make_shop):
+    shop, port = make_shop(), free_port()
+    shop.start_command("runserver", "--noreload", f"{HOST}:{port}")
+    visitor = Visitor(port)
+    for seller in ("acme", "potter"):
+        visitor.post("/orders", email="a@x.org", cents=5, seller=seller)
+
+    answers = [visitor.post("/orders/1/ship").status for _ in range(161)]
+    assert answers == [200] * 160 + [503]
+    assert [visitor.post("/orders/2/ship").status for _ in range(3)] == [200] * 3
+
+    assert "Shipping is paused" in shop.manage("carrier", "down")
+    worker = shop.start_worker("--pool=threads", "--concurrency=8")
+    wait_for(lambda: worker.log().count("Subject: Your receipt") == 2, describe=worker.log)
+    assert "shipped" not in visitor.get()
+    shop.manage("carrier", "up")
+    wait_for(lambda: "To: acme@example.com" in worker.log(), describe=worker.log)
+    assert worker.log().count("To: potter@example.com") == 1
+
+
 @pytest.mark.parametrize("outage", ["stop", "freeze"])
 @pytest.mark.long
 def test_shipping_in_an_outage_answers_503_and_holds_up_no_order(make_shop, server, outage):
@@ -94,4 +115,5 @@ def test_the_demo_plays_every_scene():
     command = [sys.executable, "-m", "devtools.demo"]
     demo = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
     assert demo.returncode == 0, demo.stdout + demo.stderr
+    assert "5 other sellers sent an order each. All got in" in demo.stdout
     assert "40 receipts went out" in demo.stdout
