@@ -72,10 +72,12 @@ class Relay:
         """At which the last batch was cut short. The next begins with the tenants after it."""
         self._paced_lines = PacedLines(self._rows)
         self._order = KeyOrder(self._rows)
+        self._is_draining = False
 
     def drain(self) -> Progress:
         """Relay until nothing more can go now."""
         total, began, has_moved = Progress(), timezone.now(), False
+        self._is_draining = True
         while True:
             progress = self._step(began)
             total.delivered += progress.delivered
@@ -88,6 +90,7 @@ class Relay:
 
     def step(self) -> Progress:
         """One batch of the rows that are not paced, and one for each of some paced lines."""
+        self._is_draining = False
         return self._step(self._pass_began or timezone.now())
 
     def _step(self, due_by: datetime) -> Progress:
@@ -151,7 +154,8 @@ class Relay:
         rows = taken.rows
         if waiting := self._order.waiting_in(rows, taken.last_tenant):
             progress.waits_for_room = True
-            progress.set_back += 0 if paced else self._order.set_aside(rows, waiting)
+            if not paced:
+                progress.set_back += self._order.set_aside(rows, waiting, at_once=self._is_draining)
             rows = [row for row in rows if row.pk not in waiting]
         delivered, set_back = self._deliver(rows, progress, paced)
         if delivered:

@@ -17,7 +17,9 @@ from django_celery_watermarks.models import OutboxMessage, OutboxQuerySet
 
 _SHORTEST_HOLD = timedelta(milliseconds=50)
 _LONGEST_HOLD = timedelta(seconds=1)
+_PATIENCE = timedelta(seconds=0.5)
 _MOST_HELD_KEYS = 500
+_MOST_SEEN_ROWS = 10_000
 _PAGE = 2_000
 _WHY = "It waits for an earlier row that has its ordering key."
 
@@ -36,6 +38,8 @@ class KeyOrder:
         self._rows = rows
         self._held: dict[str, datetime] = {}
         """The keys whose rows are left out of batches, which they might fill, and until when."""
+        self._seen_at: dict[int, datetime] = {}
+        """The rows that others were found waiting for, and when that first happened."""
 
     def held_keys(self, at: datetime) -> list[str]:
         self._held = {key: until for key, until in self._held.items() if until > at}
@@ -63,15 +67,25 @@ class KeyOrder:
             if (first := earlier.get(row.ordering_key)) and first.pk < row.pk
         }
 
-    def set_aside(self, batch: Sequence[OutboxMessage], waiting: dict[int, _Earlier]) -> int:
-        """Takes waiting rows out of the way of the next batches. Returns how many it could."""
+    def set_aside(
+        self, batch: Sequence[OutboxMessage], waiting: dict[int, _Earlier], *, at_once: bool
+    ) -> int:
+        """Takes waiting rows out of the way of the next batches. Returns how many it could.
+
+        An earlier row that is due is usually in another relay's batch, and gone in a moment. So
+        unless `at_once`, those behind it are left for that relay, until it has stayed for a while.
+        """
         now, count = timezone.now(), 0
         due_at: dict[datetime, list[int]] = {}
+        if len(self._seen_at) > _MOST_SEEN_ROWS:
+            self._seen_at.clear()
         for row in batch:
             if first := waiting.get(row.pk):
                 retry_at = first.next_attempt_at or now
                 if retry_at > now:
                     due_at.setdefault(retry_at, []).append(row.pk)
+                elif not at_once and now < self._seen_at.setdefault(first.pk, now) + _PATIENCE:
+                    continue
                 if len(self._held) < _MOST_HELD_KEYS:
                     hold = min(max(retry_at - now, _SHORTEST_HOLD), _LONGEST_HOLD)
                     self._held[row.ordering_key] = now + hold

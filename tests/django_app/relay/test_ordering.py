@@ -52,15 +52,21 @@ def test_several_relays_keep_each_key_s_order(make_site, alias, pace_all):
 
 
 @on_server
-def test_rows_wait_behind_one_that_another_relay_holds(make_site, alias, drain):
+@pytest.mark.parametrize("way", ["step", "drain"])
+def test_rows_wait_behind_one_that_another_relay_holds(make_site, alias, drain, way):
     site = make_site(BATCH_SIZE=3)
     names = [f"a{n}" for n in range(9)]
     ids = send_on_commit([*(row(site, name) for name in [*names, "b0"]), site.ours.s("plain")])
     pk = OutboxMessage.objects.get(task_id=ids[1]).pk
 
+    def relay():
+        with closing(publisher_for(site.app)) as publisher:
+            go = getattr(Relay(alias, publisher), way)
+            wait_for(lambda: go() and pending() <= len(names) - 1)
+
     with transaction.atomic(alias):
         OutboxMessage.objects.select_for_update().get(pk=pk)
-        in_a_thread(alias, lambda: drain(site)).join(PATIENCE)
+        in_a_thread(alias, relay).join(PATIENCE)
         assert by_key(take_names(site)) == ["a0", "b0", "plain"]
     drain(site)
     assert take_names(site) == names[1:]
