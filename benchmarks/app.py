@@ -38,6 +38,11 @@ def stamp(label):
         print(label, now, file=stamps)
 
 
+if PEER == "dramatiq":
+    _actors_for = import_module("benchmarks.dramatiq_peer").actors_for
+    noop, stamp = _actors_for(os.environ["BENCHMARK_URL"], noop, stamp)
+
+
 def send_backlog(count):
     for number in range(count - 1):
         (noop if number % STAMP_EVERY else stamp).delay(number)

@@ -7,6 +7,7 @@ LABELS = {
     "stock": "stock redis://",
     "rabbitmq": "RabbitMQ",
     "redis-plus": "celery-redis-plus",
+    "dramatiq": "Dramatiq",
     "ceiling": "no broker",
 }
 
@@ -40,16 +41,16 @@ def plot(figures, path):
     from matplotlib.figure import Figure
 
     rates = {name: of_peers for name, of_peers in figures.items() if name.endswith("(tasks/s)")}
-    figure = Figure(figsize=(8, 0.8 * len(rates) + 0.8), layout="constrained")
+    figure = Figure(figsize=(8, 0.95 * len(rates) + 0.8), layout="constrained")
     axes = figure.subplots()
-    colours = ("#0b6bcb", "#c2410c", "#e0a100", "#7c9a5a", "#c4c4c4")
+    colours = ("#0b6bcb", "#c2410c", "#e0a100", "#7c9a5a", "#7e57c2", "#c4c4c4")
     for offset, ((peer, label), colour) in enumerate(zip(LABELS.items(), colours, strict=True)):
         bars = {
             row: _ratios(of_peers, peer, "stock") for row, of_peers in enumerate(rates.values())
         }
-        bars = {row + 0.16 * (offset - 2): ratios for row, ratios in bars.items() if ratios}
+        bars = {row + 0.14 * (offset - 2.5): ratios for row, ratios in bars.items() if ratios}
         drawn = axes.barh(
-            list(bars), list(map(median, bars.values())), 0.15, label=label, color=colour
+            list(bars), list(map(median, bars.values())), 0.13, label=label, color=colour
         )
         axes.bar_label(drawn, fmt="%.1f", padding=2, fontsize=7)
     axes.set_yticks(range(len(rates)), [name.removesuffix(" (tasks/s)") for name in rates])

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from importlib import import_module
 
 import redis
 from kombu import Connection
@@ -18,6 +19,7 @@ SCHEMES = {
     "stock": "redis",
     "rabbitmq": "amqp",
     "redis-plus": "valkey",
+    "dramatiq": "redis",
     "ceiling": "ceiling",
 }
 
@@ -56,11 +58,23 @@ class Trial(ExitStack):
         command = [sys.executable, "-m", "celery", "-A", "benchmarks.app", "worker", *arguments]
         command += [f"--pool={pool}", f"--concurrency={1 if pool == 'solo' else 2}"]
         command += ["--without-mingle", "--without-gossip", "--without-heartbeat"]
+        if self.peer == "dramatiq":
+            command = import_module("benchmarks.dramatiq_peer").worker_command(pool)
         setting = self._setting(self._far_port() if far else self.port, **variables)
         log = self.enter_context(self._log.open("wb"))
         self._worker = spawn(command, stdout=log, stderr=log, **setting)
         self.callback(end, self._worker)
         return self._worker
+
+    def stop_worker(self):
+        """A warm shutdown."""
+        self._worker.terminate()
+        self._worker.wait(_PATIENCE)
+
+    def redis_seconds(self):
+        """The CPU time that this trial's Redis has used."""
+        info = self.redis.info("cpu")
+        return info["used_cpu_sys"] + info["used_cpu_user"]
 
     def stamps(self, until=lambda stamps: True):
         """Label to time, once `until` is true of them."""

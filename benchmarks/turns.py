@@ -24,7 +24,7 @@ def drain_rates(trials, workers, seconds):
                 (first_at, first), (last_at, last) = min(run), max(run)
                 tasks[trial.peer] += last - first
                 spent[trial.peer] += last_at - first_at
-    return {peer: tasks[peer] / spent[peer] for peer in tasks}
+    return {peer: tasks[peer] / spent[peer] for peer in tasks if spent[peer]}
 
 
 def sending_rates(senders, count, turns):

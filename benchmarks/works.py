@@ -6,17 +6,19 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import depth, turns
+from benchmarks import depth, saturation, turns
 from benchmarks.trial import SCHEMES, Trial
 
 WARM_UP = 200
 
 EVERYONE = tuple(SCHEMES)
+CELERYS = tuple(peer for peer in EVERYONE if peer != "dramatiq")
 BROKERS = ("watermarks", "stock", "rabbitmq", "redis-plus")
-ON_REDIS = ("watermarks", "stock", "redis-plus")
+ON_REDIS = ("watermarks", "stock", "redis-plus", "dramatiq")
 OURS = ("watermarks",)
 
 
@@ -36,10 +38,11 @@ def one_by_one(measure, trials):
 
 
 def drain(name, pool, count, trials, far=False):
+    with ThreadPoolExecutor() as threads:
+        brokers = [trial for trial in trials if trial.peer != "ceiling"]
+        list(threads.map(lambda trial: trial.produce("backlog", count), brokers))
     workers = []
     for trial in trials:
-        if trial.peer != "ceiling":
-            trial.produce("backlog", count)
         workers.append(trial.start_worker(pool, far=far, BACKLOG=3 * count))
         trial.stamps(until=lambda stamps: str(WARM_UP) in stamps)
         os.killpg(workers[-1].pid, signal.SIGSTOP)
@@ -76,23 +79,34 @@ def latency(trials, count=1_000, each_turn=50):
 
 
 def redis_costs(trial, count=5_000):
-    def processor_seconds():
-        info = trial.redis.info("cpu")
-        return info["used_cpu_sys"] + info["used_cpu_user"]
-
     trial.produce("delay")
-    memory, seconds = trial.redis.info("memory")["used_memory"], processor_seconds()
+    memory, seconds = trial.redis.info("memory")["used_memory"], trial.redis_seconds()
     trial.produce("delay", count)
     memory = trial.redis.info("memory")["used_memory"] - memory
     trial.produce("last")
     trial.start_worker("prefork")
     trial.stamps(until=lambda stamps: "last" in stamps)
+    seconds = trial.redis_seconds() - seconds
     return {
         "Redis memory for a waiting task (bytes)": memory / count,
-        "Redis CPU for a task, sent and drained (µs)": 1e6
-        * (processor_seconds() - seconds)
-        / count,
+        "Redis CPU for a task, sent and drained (µs)": 1e6 * seconds / count,
     }
+
+
+def start(trial, count=10_000):
+    """From the launch of its process until it has run a task."""
+    trial.produce("last")
+    queues = ",".join([*(f"q{number}" for number in range(count - 1)), "celery"])
+    worker = trial.start_worker("solo", "--queues", queues)
+    trial.stamps(until=lambda stamps: "last" in stamps)
+    # Only a process that has ended and been waited for counts among the children.
+    before = os.times()
+    worker.kill()
+    worker.wait()
+    after = os.times()
+    seconds = after.children_user + after.children_system
+    seconds -= before.children_user + before.children_system
+    return {f"a worker's start with {count:,} queues (CPU seconds)": seconds}
 
 
 def idle(trial, seconds=20):
@@ -120,13 +134,18 @@ WORKS = {
     "solo": Work(partial(drain, "solo", "solo", 8_000), EVERYONE),
     "prefork": Work(partial(drain, "prefork with 2 children", "prefork", 5_000), EVERYONE),
     "threads": Work(partial(drain, "2 threads", "threads", 5_000), EVERYONE),
-    "far": Work(partial(drain, "prefork, 1 ms further away", "prefork", 3_000, far=True), BROKERS),
+    "far": Work(
+        partial(drain, "prefork, 1 ms further away", "prefork", 4_000, far=True),
+        (*BROKERS, "dramatiq"),
+    ),
     "delay": Work(partial(send, "delay(), one at a time", "delay", 200), EVERYONE),
-    "groups": Work(partial(send, "groups of 1,000", "groups", 1_000), EVERYONE),
-    "feed": Work(partial(send, "feed", "feed", 1_000), EVERYONE),
+    "groups": Work(partial(send, "groups of 1,000", "groups", 1_000), CELERYS),
+    "feed": Work(partial(send, "feed", "feed", 1_000), CELERYS),
     "refusal": Work(partial(one_by_one, refusal), OURS),
     "latency": Work(latency, BROKERS),
     "redis": Work(partial(one_by_one, redis_costs), ON_REDIS),
+    "start": Work(partial(one_by_one, start), ("watermarks", "stock")),
+    "capacity": Work(partial(one_by_one, saturation.capacity), OURS),
     "idle": Work(partial(one_by_one, idle), OURS, long=True),
     "depth": Work(partial(one_by_one, depth.costs), OURS, long=True),
     "memory": Work(partial(one_by_one, worker_memory), OURS, long=True),
