@@ -14,7 +14,8 @@ logger = logging.getLogger("celery_watermarks")
 
 
 def warn_of_stock_messages(app: Celery) -> None:
-    queues = list(app.amqp.queues.consume_from)
+    # Not a list, which would be searched for each of its names.
+    queues = dict.fromkeys(app.amqp.queues.consume_from)
     try:
         found = stranded(apps.workers_link_of(app).store, app.conf.broker_transport_options, queues)
     except StoreUnavailable:

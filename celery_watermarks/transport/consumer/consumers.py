@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,8 @@ class Consumers:
         self._event_loop = event_loop
         self._fetcher = fetcher
         self._by_tag: dict[str, tuple[Consumer, list[Listener]]] = {}
+        self._counts: Counter[str] = Counter()
+        """How many consumers each queue has."""
 
     @property
     def _keys(self) -> Keys:
@@ -40,6 +43,7 @@ class Consumers:
         is_stored = self._topology.is_stored(consumer.queue)
         listening: list[Listener] = []
         self._by_tag[tag] = (consumer, listening)
+        self._counts[consumer.queue] += 1
 
         def listen(*listeners: Listener) -> None:
             for listener in listeners:
@@ -61,7 +65,9 @@ class Consumers:
             for listener in listening:
                 self._event_loop.unlisten(listener)
             self._fetcher.stop_claiming(consumer)
-            if all(other.queue != consumer.queue for other, _ in self._by_tag.values()):
+            self._counts[consumer.queue] -= 1
+            if not self._counts[consumer.queue]:
+                del self._counts[consumer.queue]
                 self._topology.declarations.forget(consumer.queue)
 
     def cancel_all(self) -> None:

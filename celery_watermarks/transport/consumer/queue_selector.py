@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from time import monotonic
 
@@ -22,6 +23,7 @@ class QueueSelector:
     def __init__(self, strategy: str) -> None:
         self._strategy = strategy
         self._rank: dict[str, int] = {}
+        self._ranks = itertools.count()
         self._awake: dict[str, float] = {}
         """With the lane of each one's next message. After a wake-up it is a guess."""
         self._unseen: set[str] = set()
@@ -33,7 +35,7 @@ class QueueSelector:
         self._first_alarm = math.inf
 
     def add(self, queue: str) -> None:
-        self._rank.setdefault(queue, max(self._rank.values(), default=0) + 1)
+        self._rank.setdefault(queue, next(self._ranks))
         self._unseen.add(queue)
         self.wake(queue)
 
@@ -102,6 +104,6 @@ class QueueSelector:
         if claim.following is None or claim.following > FIRST_LANE:
             due_in = _LONGEST_SILENCE if claim.due_in is None else claim.due_in
             self._alarms[queue] = monotonic() + min(due_in, _LONGEST_SILENCE)
-            self._first_alarm = min(self._alarms.values())
+            self._first_alarm = min(self._first_alarm, self._alarms[queue])
         else:
             self._alarms.pop(queue, None)
