@@ -42,10 +42,12 @@ def mark_bodies_in_child(app: Celery, hostname: str | None) -> None:
 def _marked(task: Task, run: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(run)
     def body(*args: Any, **kwargs: Any) -> Any:
+        sender = context.current(task.app)
         # A producer that shares its process with a worker may call the task directly.
-        if context.current(task.app).admission is Admission.ORDINARY:
+        if sender.admission is Admission.ORDINARY:
             return run(*args, **kwargs)
-        with context.sending_as(task.app, Admission.BODY) as sender:
+        sender.admission, sender.all_or_none, sender.has_sent = Admission.BODY, False, False
+        with sender:
             try:
                 return run(*args, **kwargs)
             except QueueSaturated as refusal:

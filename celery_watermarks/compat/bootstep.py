@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from celery import bootsteps, signals
-from celery.concurrency.asynpool import AsynPool
+from celery.concurrency.asynpool import AsynPool, ResultHandler
 from celery.concurrency.base import BasePool
 from celery.utils.imports import symbol_by_name
 from celery.worker import WorkController
@@ -17,8 +17,9 @@ from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
 from celery_watermarks import apps
-from celery_watermarks.compat import cold_shutdown, worker_patches
+from celery_watermarks.compat import cold_shutdown, tracer_shortcuts, worker_patches
 from celery_watermarks.compat.checking import require
+from celery_watermarks.compat.pipes import DirectPool
 from celery_watermarks.transport import slots
 from celery_watermarks.worker import request, startup
 from celery_watermarks.worker.consumer import BuryingConsumer, LeasingConsumer
@@ -29,6 +30,8 @@ from celery_watermarks.worker.subclassing import adopt, extend
 # The methods that we override or call, with the parameters that we name. If Celery renamed one,
 # our override would never run, and nothing else would show it.
 _RELIED_ON = (
+    (Request, "__init__", "on_ack", "on_reject", "task", "eventer", "connection_errors", "utc"),
+    (Request, "execute_using_pool", "pool"),
     (Request, "on_failure", "exc_info"),
     (Request, "on_timeout", "soft", "timeout"),
     (Request, "_announce_revoked", "expired"),
@@ -40,7 +43,9 @@ _RELIED_ON = (
     (Consumer, "on_close"),
     (Consumer, "cancel_active_requests"),
     (BasePool, "apply_async", "target"),
+    (BasePool, "register_with_event_loop"),
     (AsynPool, "flush"),
+    (ResultHandler, "_make_process_result", "hub"),
     (WorkController, "_process_task"),
 )
 
@@ -55,8 +60,9 @@ class Watermarks(bootsteps.StartStopStep):  # type: ignore[misc]
         ours = LeasingConsumer if self._has_leases else BuryingConsumer
         worker.consumer_cls = extend(symbol_by_name(worker.consumer_cls), ours)
         if self._has_leases:
-            worker.pool_cls = extend(worker.pool_cls, StartingPool)
+            worker.pool_cls = extend(extend(worker.pool_cls, DirectPool), StartingPool)
             worker_patches.apply_for_leases()
+            tracer_shortcuts.apply()
 
     def start(self, worker: Any) -> None:
         if self._has_leases:

@@ -12,7 +12,8 @@ from celery.worker.consumer import Consumer
 
 from celery_watermarks import apps
 from celery_watermarks.transport.consumer.message import Message
-from celery_watermarks.worker import pools
+from celery_watermarks.worker import lean_strategy, pools
+from celery_watermarks.worker.lean_strategy import LeanStrategy
 from celery_watermarks.worker.request import BuryingRequest
 from celery_watermarks.worker.subclassing import extend
 
@@ -31,6 +32,17 @@ class BuryingConsumer(Consumer):  # type: ignore[misc]
 
 class LeasingConsumer(BuryingConsumer):
     """For a worker whose messages are leased, and stay so until something settles them."""
+
+    lean_strategies: dict[str, LeanStrategy]
+    """By task name, for the tasks that can have one. The receiver tries these first."""
+
+    def update_strategies(self) -> None:
+        super().update_strategies()
+        self.lean_strategies = {
+            name: LeanStrategy(task, self, strategy)
+            for name, task in self.app.tasks.items()
+            if lean_strategy.suits(task, strategy := self.strategies.get(name))
+        }
 
     def register_with_event_loop(self, hub: Any) -> None:
         """Adds a timer that looks for dead children.

@@ -19,6 +19,7 @@ from celery_watermarks.transport.consumer.application import Application
 from celery_watermarks.transport.consumer.message import Message
 from celery_watermarks.worker import guarding, keying, notifying, pools
 from celery_watermarks.worker.abandoned import Inspector
+from celery_watermarks.worker.lean_strategy import LeanStrategy, is_celerys
 from celery_watermarks.worker.maintenance import MaintenanceThread
 from celery_watermarks.worker.stalls import StallReporter
 from celery_watermarks.worker.throttles import Declarer
@@ -76,9 +77,10 @@ class Receiver(Application):
     def catch_up(self) -> bool:
         if not hasattr(self._hub, "_pop_ready"):
             return False
-        # The acks, which Celery leaves for the loop's next turn.
-        for callback in self._hub._pop_ready():
-            callback()
+        # The acks that Celery leaves for the loop's next turn.
+        if self._hub._ready:
+            for callback in self._hub._pop_ready():
+                callback()
         return not self._is_stopping()
 
     def _is_stopping(self) -> bool:
@@ -96,7 +98,7 @@ class Receiver(Application):
             if self._turns_away(message, claimed):
                 return
             if not claimed.suspect or self._may_receive(message):
-                callback(message)
+                (self._lean_strategy_for(message) or callback)(message)
         except Exception as error:
             if guarding.is_the_workers(error):
                 raise
@@ -128,6 +130,18 @@ class Receiver(Application):
         lease = self._channel.qos.unsettled[message.delivery_tag].lease
         self._throttles.note_arrival(lease.queue, task)
         return keying.gives_back(task, message, claimed)
+
+    def _lean_strategy_for(self, message: Message) -> LeanStrategy | None:
+        """None for an uncommon message, and if the app has put code of its own in its way."""
+        if not isinstance(name := message.headers.get("task"), str):
+            return None
+        lean: LeanStrategy | None = self._consumer.lean_strategies.get(name)
+        is_unchanged = (
+            lean
+            and lean.stands_in_for is self._consumer.strategies[name]
+            and is_celerys(self._kombu_consumer.on_message)
+        )
+        return lean if lean and is_unchanged and lean.takes(message) else None
 
     def _may_receive(self, suspect: Message) -> bool:
         """Records a suspect's start now if its task has its own `Strategy`, which may hide it."""

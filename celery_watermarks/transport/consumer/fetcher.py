@@ -259,4 +259,10 @@ class Fetcher:
 
     def _on_settled(self) -> None:
         self._last_activity = monotonic()
-        self._event_loop.nudge()
+        application = self._channel.application
+        # Waking the loop would take the GIL from a pool that still has work. See `recheck_at`.
+        if (
+            not (application.queues_its_acks and self.qos.unsettled)
+            or application.idle_slots() != 0
+        ):
+            self._event_loop.nudge()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from typing import Any
 
 import kombu
@@ -20,9 +19,10 @@ def load_body(body: bytes, content_type: str | None, encoding: str | None, accep
     """As `kombu.serialization.loads`, and quicker for JSON."""
     is_kombus_json = content_type == _JSON and serialization.registry._decoders.get(_JSON) is loads
     if is_kombus_json and _JSON in (accept or ()):
-        # Kombu will fail too, and in its own terms.
-        with suppress(Exception):
+        try:
             return load_json(body)
+        except Exception:
+            pass  # Kombu will fail too, and in its own terms.
     return serialization.loads(body, content_type, encoding, accept=accept)
 
 
@@ -32,19 +32,22 @@ class Message(kombu.Message):  # type: ignore[misc]
     _decoding_error: BaseException | None = None
 
     def __init__(self, envelope: MessageParts, channel: Any, tag: int, redelivered: bool) -> None:
-        route = {"exchange": envelope.exchange, "routing_key": envelope.routing_key}
-        delivery_info = {**route, "redelivered": redelivered}
-        envelope.properties["delivery_info"] = delivery_info
+        body, content_type, encoding, headers, properties, exchange, routing_key = envelope
+        route = {"exchange": exchange, "routing_key": routing_key, "redelivered": redelivered}
+        properties["delivery_info"] = route
         super().__init__(
-            body=envelope.body,
-            delivery_tag=tag,
-            content_type=envelope.content_type,
-            content_encoding=envelope.content_encoding,
-            delivery_info=delivery_info,
-            properties=envelope.properties,
-            headers=envelope.headers,
-            channel=channel,
+            body, tag, content_type, encoding, route, properties, headers, channel=channel
         )
+
+    @property
+    def decoded(self) -> Any:
+        """The payload if the body has been decoded, and otherwise None."""
+        return self._decoded_cache
+
+    def take_payload(self) -> Any:
+        """The payload, for the caller to keep and change. Whoever asks next gets a new one."""
+        payload, self._decoded_cache = self.payload, None
+        return payload
 
     def _decode(self) -> Any:
         try:
