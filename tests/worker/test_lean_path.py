@@ -87,10 +87,10 @@ def test_inspect_revokes_and_what_is_switched_on_later_work_the_same(on_both_pat
         inspect = control.inspect([worker.name], timeout=30)
         send(project, "running", kwargs={"items": [], "gate": "gate"})
         send(project, "waiting")
-        send(project, "revoked")
-        wait_for(lambda: ledger.count("started") and len(inspect.reserved()[worker.name]) == 2)
+        wait_for(lambda: ledger.count("started") and len(inspect.reserved()[worker.name]) == 1)
         shown = [*inspect.active()[worker.name], *inspect.reserved()[worker.name]]
         control.revoke("revoked", reply=True, destination=[worker.name], timeout=30)
+        send(project, "revoked")
         project.connect.apply_async(task_id="connect")
         ledger.open_gate()
         project.wait_until_drained()
@@ -140,6 +140,26 @@ def test_monitors_get_the_same_events_once_they_ask_for_them(on_both_paths):
     assert lean == celerys
     kinds = ["received", "started", "succeeded", "received", "started", "failed"]
     assert [event["type"] for event in lean] == [f"task-{kind}" for kind in kinds]
+
+
+def test_a_request_that_waits_for_a_child_can_be_revoked(make_project, ledger):
+    project = make_project()
+    worker = project.worker(pool="prefork", concurrency=1)
+    control, stamped = project.app.control, project.note.s("stamped")
+    options = {"destination": [worker.name], "reply": True, "timeout": 30}
+    inspect = control.inspect([worker.name], timeout=30)
+    project.hold.delay("held")
+    by_id = project.note.delay("by id")
+    stamped.stamp(batch="old")
+    stamped.delay()
+    wait_for(lambda: ledger.count("started") and len(inspect.reserved()[worker.name]) == 2)
+
+    control.revoke(by_id.id, **options)
+    control.broadcast("revoke_by_stamped_headers", {"headers": {"batch": "old"}}, **options)
+    ledger.open_gate()
+    project.wait_until_drained()
+
+    assert ledger.names("done") == ["held"]
 
 
 def test_uncommon_messages_take_celerys_path(make_project, ledger):
