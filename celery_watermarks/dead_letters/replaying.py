@@ -12,6 +12,7 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from celery import Celery
+from celery.utils.dispatch import Signal
 
 from celery_watermarks import apps, archives
 from celery_watermarks.dead_letters import removing, reviving
@@ -23,6 +24,9 @@ from celery_watermarks.outbox import OutboxPublisher, publisher_for
 from celery_watermarks.producer import depth_estimates
 from celery_watermarks.records import Admission, Letter, Outgoing
 from celery_watermarks.transport import naming
+
+letter_replayed = Signal(name="letter_replayed")
+"""Sent by the app, with `letter`, once that is back in a queue."""
 
 _NO_ROOM = "no room for now"
 
@@ -87,6 +91,8 @@ def _replay_page(
                 outcome.deferred.append(letter)
             elif cause:
                 outcome.add(0, 1, cause)
+            else:
+                letter_replayed.send(app, letter=letter)
         _remove_sent(app, queue, sent, outcome, is_reachable=not outage)
     if outage:
         raise outage

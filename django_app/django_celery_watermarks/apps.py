@@ -21,11 +21,16 @@ class WatermarksConfig(AppConfig):
         from django_celery_watermarks.letters.archive import archive_of
         from django_celery_watermarks.relay.embedding import add_to_worker
         from django_celery_watermarks.storage import DjangoStorage
+        from django_celery_watermarks.tasks import aliases
 
         patches.apply_for_outbox()
         use_storage(DjangoStorage())
         scopes.use_schemas(schemas.of_send)
         archives.use(archive_of)
+        if aliases.ours():
+            from django_celery_watermarks.tasks import installation
+
+            installation.install()
         for app in list(_state._get_active_apps()):
             install(app)
         # For an app that is made later. `@shared_task` finds its apps in the same way.

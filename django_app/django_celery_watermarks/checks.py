@@ -15,6 +15,7 @@ from celery_watermarks import ConfigurationError, WatermarkTask
 from celery_watermarks.outbox import check_broker_settings, refusing_queue_of
 from django_celery_watermarks import conf
 from django_celery_watermarks.models import OutboxMessage
+from django_celery_watermarks.tasks import aliases
 
 _SKIP_CHECKS = "CELERY_SKIP_CHECKS"
 _USE_OUR_BASE = (
@@ -28,10 +29,14 @@ def check_project(**_: Any) -> list[CheckMessage]:
         app = conf.celery_app()
     except ConfigurationError as error:
         return [Error(str(error), id="watermarks.E001")]
-    problems = [*_check_outbox(), *_check_app(app)]
+    problems = [*_check_outbox(), *_check_app(app), *_check_django_version()]
     try:
         check_broker_settings(app)
         problems += _import_tasks(app)
+        if aliases.ours():
+            from django_celery_watermarks.tasks.checks import check_backend
+
+            problems += check_backend(app)
         tasks = [task for name, task in sorted(app.tasks.items()) if not name.startswith("celery.")]
         problems += (problem for task in tasks for problem in _check_task(task))
         problems += _check_plain_tasks(app, tasks)
@@ -81,12 +86,25 @@ def _check_app(app: Celery) -> Iterator[CheckMessage]:
         )
 
 
+def _check_django_version() -> Iterator[CheckMessage]:
+    if not aliases.DJANGO_HAS_TASKS and aliases.BACKEND in aliases.named().values():
+        yield Warning(
+            "TASKS names a backend for django.tasks, which this Django does not have.",
+            hint="Upgrade to Django 6, or use Celery's @shared_task.",
+            id="watermarks.W011",
+        )
+
+
 def _import_tasks(app: Celery) -> Iterator[CheckMessage]:
     # Celery would run the system checks first, this one included.
     before = os.environ.get(_SKIP_CHECKS)
     os.environ[_SKIP_CHECKS] = "1"
     try:
         app.loader.import_default_modules()
+        if aliases.ours():
+            from django_celery_watermarks.tasks import discovery
+
+            discovery.import_all(app)
     except ConfigurationError:
         raise
     except Exception as error:

@@ -1,0 +1,91 @@
+"""Runs a coroutine task from the thread that the pool gave it.
+
+The coroutine gets an event loop of its own, in another thread. What it passes to `sync_to_async`,
+as Django's async ORM does, runs in the pool's thread. So it uses the connections that Celery closes
+after each task, and takes part in the transaction of `once`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+from asgiref.sync import SyncToAsync, async_to_sync
+from celery import Task
+from celery._state import _task_stack
+
+from celery_watermarks import ConfigurationError
+from celery_watermarks.transport import native_threads
+
+
+def run(task: Task, begin: Callable[[], Awaitable[Any]]) -> Any:
+    request = task.request
+    under_way: list[asyncio.Task[Any]] = []
+
+    async def as_current_task() -> Any:
+        # Celery keeps these for each thread, and a send reads its tenant and its parent from them.
+        _task_stack.push(task)
+        task.request_stack.push(request)
+        under_way.extend(filter(None, [asyncio.current_task()]))
+        try:
+            return await begin()
+        except asyncio.CancelledError as error:
+            # This one is no `Exception`, so Celery would take it for the end of the process.
+            raise concurrent.futures.CancelledError(*error.args) from error
+        finally:
+            under_way.clear()
+            task.request_stack.pop()
+            _task_stack.pop()
+
+    is_green = _is_green()
+    try:
+        with _loop_in_a_native_thread() if is_green else nullcontext():
+            return async_to_sync(as_current_task, force_new_loop=not is_green)()
+    finally:
+        # A time limit interrupts only the pool's thread.
+        for coroutine in list(under_way):
+            with suppress(RuntimeError):
+                coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
+
+
+def _is_green() -> bool:
+    if (eventlet := sys.modules.get("eventlet.patcher")) and eventlet.is_monkey_patched("thread"):
+        raise ConfigurationError(
+            "A coroutine task cannot run on the eventlet pool. Send it to a queue whose workers "
+            "use prefork, threads, solo or gevent."
+        )
+    gevent = sys.modules.get("gevent.monkey")
+    return bool(gevent and gevent.is_module_patched("threading"))
+
+
+@contextmanager
+def _loop_in_a_native_thread() -> Iterator[None]:
+    """Under gevent asgiref's thread is a greenlet, which would put every task in its loop."""
+    made: concurrent.futures.Future[asyncio.AbstractEventLoop] = concurrent.futures.Future()
+    ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+    async def serve() -> None:
+        made.set_result(asyncio.get_running_loop())
+        await asyncio.wrap_future(ended)
+
+    def main() -> None:
+        try:
+            asyncio.run(serve())
+        except Exception as error:
+            if not made.done():
+                made.set_exception(error)
+
+    native_threads.start_thread(main)
+    # This is where asgiref looks for a loop that is running already.
+    local = SyncToAsync.threadlocal
+    try:
+        local.main_event_loop, local.main_event_loop_pid = made.result(), os.getpid()
+        yield
+    finally:
+        local.main_event_loop = None
+        ended.set_result(None)
