@@ -23,6 +23,7 @@ nav:
       - merging.md
       - pausing.md
       - django.md
+      - django-tasks.md
       - mailboxes.md
       - request-reply.md
       - testing.md

@@ -10,6 +10,7 @@ from celery.exceptions import Reject
 from django.tasks import DEFAULT_TASK_QUEUE_NAME, Task, TaskContext
 
 from celery_watermarks import QueueSaturated, WatermarkTask
+from celery_watermarks.transport.flow_headers import PRIORITY
 from django_celery_watermarks.tasks import coroutines, json_values
 from django_celery_watermarks.tasks.attempts import Attempt
 from django_celery_watermarks.tasks.calls import Call
@@ -33,9 +34,13 @@ class Runner(WatermarkTask):
         return json_values.escaped(json_values.plain(value))
 
     def _get_exec_options(self) -> dict[str, Any]:
-        """Also for a send by name. Django's default queue is wherever Celery routes the task."""
-        options, queue = super()._get_exec_options(), self.declared.queue_name
-        return options if queue == DEFAULT_TASK_QUEUE_NAME else {**options, "queue": queue}
+        """What `@task` says, for a send that does not come from `enqueue`, such as beat's."""
+        options = dict(super()._get_exec_options())
+        if self.declared.queue_name != DEFAULT_TASK_QUEUE_NAME:
+            options["queue"] = self.declared.queue_name
+        if self.declared.priority:
+            options["headers"] = {PRIORITY: int(self.declared.priority)}
+        return options
 
     def before_start(self, task_id: str, args: Any, kwargs: Any) -> None:
         super().before_start(task_id, args, kwargs)

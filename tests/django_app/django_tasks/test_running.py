@@ -66,11 +66,12 @@ def test_queues_and_aliases(served):
 
 
 def test_a_task_may_be_sent_by_name_as_beat_sends_it(served):
-    sent = served.app.send_task(tasks.mail.module_path)
+    sent = served.app.tasks[tasks.mail.module_path].apply_async()
 
     assert sent.get(timeout=30) == "mail"
     found = tasks.mail.get_result(sent.id)
     assert (found.status, found.enqueued_at, found.attempts) == ("SUCCESSFUL", None, 1)
+    assert found.task == tasks.mail
 
 
 def test_a_message_cannot_name_a_function_that_is_no_task(served, fleet, ledger):
