@@ -6,13 +6,15 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from django.tasks import DEFAULT_TASK_BACKEND_ALIAS, DEFAULT_TASK_QUEUE_NAME, Task
 from django.utils import timezone
 
 from celery_watermarks.transport.flow_headers import PRIORITY
 from django_celery_watermarks.tasks import json_values
+
+AnyTask = TypeVar("AnyTask", bound="Task[..., Any]")
 
 HEADER = "django_task"
 """A dict with `at`, the time of the enqueue, and any of `backend`, `queue` and `after` that is not
@@ -75,7 +77,7 @@ class Call:
         return {HEADER: own, PRIORITY: self.priority} if self.priority else {HEADER: own}
 
 
-def copy_of(task: Task[..., Any], **changes: Any) -> Task[..., Any]:
+def copy_of(task: AnyTask, **changes: Any) -> AnyTask:
     """Unlike `Task.using`, it does not validate: accepted work outlives a change of `QUEUES`."""
     copy = object.__new__(type(task))
     for field in fields(task):

@@ -9,18 +9,16 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import os
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
-from asgiref.sync import SyncToAsync, async_to_sync
+from asgiref.sync import async_to_sync
 from celery import Task
 from celery._state import _task_stack
 
 from celery_watermarks import ConfigurationError
-from celery_watermarks.transport import native_threads
 
 
 def run(task: Task, begin: Callable[[], Awaitable[Any]]) -> Any:
@@ -42,10 +40,12 @@ def run(task: Task, begin: Callable[[], Awaitable[Any]]) -> Any:
             task.request_stack.pop()
             _task_stack.pop()
 
-    is_green = _is_green()
     try:
-        with _loop_in_a_native_thread() if is_green else nullcontext():
-            return async_to_sync(as_current_task, force_new_loop=not is_green)()
+        if _is_on_gevent():
+            from django_celery_watermarks.tasks import gevent_loops
+
+            return gevent_loops.run(as_current_task)
+        return async_to_sync(as_current_task, force_new_loop=True)()
     finally:
         # A time limit interrupts only the pool's thread.
         for coroutine in list(under_way):
@@ -53,7 +53,8 @@ def run(task: Task, begin: Callable[[], Awaitable[Any]]) -> Any:
                 coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
 
 
-def _is_green() -> bool:
+def _is_on_gevent() -> bool:
+    """Raises on eventlet."""
     if (eventlet := sys.modules.get("eventlet.patcher")) and eventlet.is_monkey_patched("thread"):
         raise ConfigurationError(
             "A coroutine task cannot run on the eventlet pool. Send it to a queue whose workers "
@@ -61,31 +62,3 @@ def _is_green() -> bool:
         )
     gevent = sys.modules.get("gevent.monkey")
     return bool(gevent and gevent.is_module_patched("threading"))
-
-
-@contextmanager
-def _loop_in_a_native_thread() -> Iterator[None]:
-    """Under gevent asgiref's thread is a greenlet, which would put every task in its loop."""
-    made: concurrent.futures.Future[asyncio.AbstractEventLoop] = concurrent.futures.Future()
-    ended: concurrent.futures.Future[None] = concurrent.futures.Future()
-
-    async def serve() -> None:
-        made.set_result(asyncio.get_running_loop())
-        await asyncio.wrap_future(ended)
-
-    def main() -> None:
-        try:
-            asyncio.run(serve())
-        except Exception as error:
-            if not made.done():
-                made.set_exception(error)
-
-    native_threads.start_thread(main)
-    # This is where asgiref looks for a loop that is running already.
-    local = SyncToAsync.threadlocal
-    try:
-        local.main_event_loop, local.main_event_loop_pid = made.result(), os.getpid()
-        yield
-    finally:
-        local.main_event_loop = None
-        ended.set_result(None)

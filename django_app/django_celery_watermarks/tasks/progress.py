@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from datetime import timezone as zone
 from traceback import format_exception
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from django.conf import settings
 from django.tasks import Task, TaskResult, TaskResultStatus
@@ -15,6 +15,9 @@ from django.utils import timezone
 
 from django_celery_watermarks.tasks import aliases
 from django_celery_watermarks.tasks.calls import Call, copy_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # A task may retry for ever, and each error has a traceback.
 _MOST_ERRORS = 100
@@ -70,8 +73,8 @@ class Progress:
 
 
 def task_result(
-    declared: Task[..., Any], task_id: str, call: Call, progress: Progress
-) -> TaskResult[..., Any]:
+    declared: Task[P, R], task_id: str, call: Call, progress: Progress
+) -> TaskResult[P, R]:
     # The sender's alias may be one that this process does not have.
     alias = call.backend if call.backend in (known := aliases.ours()) else known[0]
     changes = {"queue_name": call.queue_name, "priority": call.priority}

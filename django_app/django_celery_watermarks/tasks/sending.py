@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from asgiref.sync import sync_to_async
 from celery import uuid
@@ -18,13 +18,14 @@ from django_celery_watermarks.tasks import json_values, records, registry
 from django_celery_watermarks.tasks.calls import Call
 from django_celery_watermarks.tasks.progress import Progress, task_result
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 NO_BROKER = "Set CELERY_BROKER_URL = 'watermarks://localhost:6379/0', with your Redis's address."
 
 
-class Send:
-    def __init__(
-        self, backend: BaseTaskBackend, task: Task[..., Any], args: Any, kwargs: Any
-    ) -> None:
+class Send(Generic[P, R]):
+    def __init__(self, backend: BaseTaskBackend, task: Task[P, R], args: Any, kwargs: Any) -> None:
         backend.validate_task(task)
         self._backend = backend
         self._task = task
@@ -34,12 +35,12 @@ class Send:
         self._check_broker()
         self._options = self._celerys_options()
 
-    def enqueue(self) -> TaskResult[..., Any]:
+    def enqueue(self) -> TaskResult[P, R]:
         return self._write_if_in_transaction() or self._sent(
             self._runner.apply_async(**self._options)
         )
 
-    async def aenqueue(self) -> TaskResult[..., Any]:
+    async def aenqueue(self) -> TaskResult[P, R]:
         # A transaction belongs to the thread of the caller's queries, and cannot be seen from here.
         if written := await sync_to_async(self._write_if_in_transaction)():
             return written
@@ -82,7 +83,7 @@ class Send:
             options["eta"] = datetime.fromtimestamp(call.run_after, timezone.utc)
         return options
 
-    def _write_if_in_transaction(self) -> TaskResult[..., Any] | None:
+    def _write_if_in_transaction(self) -> TaskResult[P, R] | None:
         if (alias := self._database_in_transaction()) is None:
             return None
         task_id = self._options["task_id"]
@@ -100,7 +101,7 @@ class Send:
         usual = inbox.open_database.get() or router.db_for_write(OutboxMessage)
         return next((alias for alias in (usual, *conf.databases()) if alias in open_), None)
 
-    def _sent(self, sent: Any) -> TaskResult[..., Any]:
+    def _sent(self, sent: Any) -> TaskResult[P, R]:
         """A send that was merged into another has that one's id."""
         task_id = str(sent.id)
         with records.best_effort(task_id):
@@ -108,7 +109,7 @@ class Send:
                 kept.write_sent(self._call)
         return self._announce(task_id)
 
-    def _announce(self, task_id: str) -> TaskResult[..., Any]:
+    def _announce(self, task_id: str) -> TaskResult[P, R]:
         result = task_result(self._task, task_id, self._call, Progress())
         # A receiver's error is only logged. Raised, it would make accepted work look refused.
         signals.task_enqueued.send_robust(type(self._backend), task_result=result)

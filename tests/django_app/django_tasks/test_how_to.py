@@ -85,4 +85,7 @@ def test_a_celery_app_that_loads_late_and_a_missing_app_are_named(shop):
     assert "watermarks.W010" in shop.manage("check").stderr
 
     shop.add("shop/settings.py", "INSTALLED_APPS.remove('django_celery_watermarks')")
-    assert "watermarks.E008" in shop.manage("check").stderr
+    start = "from shop.tasks import send_receipt; from django.core.checks import run_checks; "
+    ran = shop.manage("shell", "-c", f"{start}print(run_checks()); send_receipt.enqueue(1)")
+    assert "watermarks.E008" in ran.stdout
+    assert "ConfigurationError: The task backend needs its app" in ran.stderr
