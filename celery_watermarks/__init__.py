@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from celery_watermarks import scheme  # noqa: F401  (plain Kombu learns the URL from this import)
 
 if TYPE_CHECKING:
+    from celery_watermarks.aio.pressure import apressure
     from celery_watermarks.app.feeding import feed
     from celery_watermarks.app.installation import install
     from celery_watermarks.app.task import WatermarkTask
@@ -37,6 +38,7 @@ __all__ = [
     "Throttle",
     "WatermarkTask",
     "WatermarksError",
+    "apressure",
     "current_tenant",
     "feed",
     "install",
@@ -49,6 +51,7 @@ _MODULES = {
     "Mailbox": "mailboxes",
     "Throttle": "producer.throttles",
     "WatermarkTask": "app.task",
+    "apressure": "aio.pressure",
     "current_tenant": "producer.tenants",
     "feed": "app.feeding",
     "install": "app.installation",

@@ -11,7 +11,7 @@ from celery import Celery, Task, uuid
 from celery.exceptions import Ignore, Retry
 
 from celery_watermarks import apps, values
-from celery_watermarks.compat import patches
+from celery_watermarks.compat import async_methods, patches
 from celery_watermarks.errors import ConfigurationError, QueueSaturated
 from celery_watermarks.outbox import inbox, scopes, storage
 from celery_watermarks.producer import (
@@ -151,6 +151,14 @@ class WatermarkTask(Task, apps.HasTaskOptions):  # type: ignore[misc]
             return send(*rest, **options)
         with outbox_batch.writing(app, using or self.using, spilled=spilled):
             return send(*rest, **options)
+
+    async def adelay(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As `delay`, without blocking the event loop."""
+        return await self.aapply_async(args, kwargs)
+
+    async def aapply_async(self, *args: Any, **options: Any) -> Any:
+        """As `apply_async`, without blocking the event loop."""
+        return await async_methods.sends().send_task(self, args, options)
 
     def delay_on_commit(self, /, *args: Any, **kwargs: Any) -> str | None:
         """Write the task to the outbox in the caller's transaction, and return its id."""

@@ -18,7 +18,7 @@ from celery.backends.redis import RedisBackend, ResultConsumer
 from celery.canvas import _chain, _chord, group
 from celery.result import AsyncResult, ResultSet
 
-from celery_watermarks.compat import flower, result_waits, worker_patches
+from celery_watermarks.compat import async_methods, flower, result_waits, worker_patches
 from celery_watermarks.compat.patching import Method, wrap
 from celery_watermarks.errors import NotStored
 from celery_watermarks.producer import (
@@ -53,6 +53,7 @@ def apply() -> None:
     wrap(ResultConsumer, "on_wait_for_pending", result_waits.begin_wait, "result")
     wrap(ResultConsumer, "_reconnect_pubsub", result_waits.reconnect)
     AsyncResult.duplicate = False
+    async_methods.add()
     logging.getLogger("celery_watermarks").addFilter(escape_arguments)
     worker_patches.apply()
 

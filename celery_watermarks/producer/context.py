@@ -21,6 +21,7 @@ from celery._state import get_current_worker_task
 from celery.local import Proxy
 
 from celery_watermarks import apps
+from celery_watermarks.producer.holding import Hold
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.batch import Batch
 
@@ -47,6 +48,8 @@ class Sender:
     """The results that Celery has begun to wait for, while it builds a workflow."""
     parent_tenant: str = ""
     """The tenant of the task that it sends for, when that task is not running."""
+    hold: Hold | None = None
+    """For an async call: what takes its messages once they are built, in place of the store."""
 
     _outer: Sender | None = None
     _token: Token[Sender | None] | None = None
@@ -96,6 +99,8 @@ def current(app: Celery) -> Sender:
             sender.beat_entry = None
             if not (inner is own and inner.batch and inner.batch.is_for_outbox):
                 sender.batch = None
+        elif inner is own:
+            sender.hold = inner.hold
     return sender
 
 
@@ -109,7 +114,7 @@ def sending_as(app: Celery, admission: Admission, *, all_or_none: bool = False) 
 def collecting(app: Celery, batch: Batch | None) -> Sender:
     """For a `with` block whose sends go to this batch."""
     sender = current(app)
-    sender.batch = batch
+    sender.batch, sender.hold = batch, None
     return sender
 
 

@@ -14,12 +14,12 @@ from typing import Any
 
 from celery import current_app
 
-from celery_watermarks.errors import DuplicateSend, NotStored
+from celery_watermarks.errors import DuplicateSend
 
 logger = logging.getLogger("celery_watermarks")
 
 
-def end_opentelemetry_span(task_fields: Mapping[str, Any], cause: NotStored) -> None:
+def end_opentelemetry_span(task_fields: Mapping[str, Any], cause: Exception) -> None:
     """It would never be reported, and all that this thread traces later would be its child."""
     if not (spans := sys.modules.get("opentelemetry.instrumentation.celery.utils")):
         return

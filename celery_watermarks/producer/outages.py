@@ -26,11 +26,11 @@ def waiting_for_redis(app: Celery, admission: Admission) -> AbstractContextManag
 
 def outlasting(app: Celery, seconds: float) -> AbstractContextManager[None]:
     # With alternate brokers it is better to let Kombu go on to the next.
-    if apps.uses_watermarks(app) and not _has_alternates(app.pool.connection):
+    if apps.uses_watermarks(app) and not has_alternates(app.pool.connection):
         return outlasting_outages(seconds)
     return nullcontext()
 
 
-def _has_alternates(connection: Any) -> bool:
+def has_alternates(connection: Any) -> bool:
     # Making the transport folds a list of Sentinels, or of a Cluster's nodes, into one address.
     return bool(connection.transport and connection.alt)

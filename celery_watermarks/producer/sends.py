@@ -33,6 +33,7 @@ from celery_watermarks.producer import (
 )
 from celery_watermarks.producer.context import Sender
 from celery_watermarks.producer.first_contact import ask_broker_before
+from celery_watermarks.producer.holding import Held, SingleSend
 from celery_watermarks.producer.keys import Call
 from celery_watermarks.records import Admission, Flow
 from celery_watermarks.store.redis.send_clock import SendClock
@@ -103,6 +104,11 @@ def send_task(original: Send, app: Celery, /, *args: Any, **options: Any) -> Any
                 return _send_or_spill(
                     sender, partial(send, {**options, "on_saturated": "raise"}), using
                 )
+            if sender.hold and not sender.batch and sender.hold.takes(policy):
+                batch = sender.batch = SingleSend(Admission.ORDINARY)
+                result = send(options, may_wait=True)
+                sender.hold.held.append(Held(batch, result, options, sender.fields))
+                return result
             return send(options, may_wait=policy == "wait")
     except DuplicateSend as duplicate:
         result = (options.get("result_cls") or app.AsyncResult)(duplicate.task_id)
@@ -198,6 +204,8 @@ def _send_or_spill(sender: Sender, send: Send, using: str | None) -> Any:
     with groups.leaving_nothing_behind(app, batch):
         result = send()
         groups.commit(app, batch)
+    if sender.hold and sender.hold.held and not batch.committed:
+        sender.hold.held[-1].result = result
     return result
 
 

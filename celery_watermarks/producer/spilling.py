@@ -8,7 +8,8 @@ from celery import Celery
 
 from celery_watermarks.errors import ConfigurationError, DuplicateSend, QueueSaturated
 from celery_watermarks.outbox import storage
-from celery_watermarks.producer import flow_options
+from celery_watermarks.producer import context, flow_options
+from celery_watermarks.producer.holding import Held
 from celery_watermarks.records import Outgoing
 from celery_watermarks.transport import flow_headers, sending
 from celery_watermarks.transport.batch import Batch
@@ -24,18 +25,33 @@ class SpillingBatch(Batch):
     _spills_for: Celery | None = None
     _using: str | None = None
 
+    @property
+    def may_spill(self) -> bool:
+        return self._spills_for is not None
+
     def allow_spill(self, app: Celery, using: str | None) -> None:
         self._spills_for, self._using = app, using
         # Members that streamed in later would go straight past those that were spilled.
         self.streams = False
 
     def commit(self) -> None:
-        if self.committed or self._spills_for is None:
-            super().commit()
+        if self.committed:
             return
-        held = [message for messages in self.messages.values() for message in messages]
-        if any(message.flow and message.flow.ordering_key for message in held):
+        held = (message for messages in self.messages.values() for message in messages)
+        if self.may_spill and any(message.flow and message.flow.ordering_key for message in held):
             raise ConfigurationError(flow_options.SPILL_BREAKS_ORDER)
+        if (sender := context.innermost()) and sender.hold and not sender.is_call:
+            sender.hold.held.append(Held(self))
+        elif self.may_spill:
+            self._store_or_spill()
+        else:
+            super().commit()
+
+    def spill(self, messages: list[Outgoing]) -> None:
+        rows = [_as_row(message) for message in messages]
+        storage.needed_for(OPTION).spill(self._spills_for, rows, self._using)
+
+    def _store_or_spill(self) -> None:
         for link, messages in self.messages.items():
             try:
                 # As a group, so that `overflow` buries neither this message nor another.
@@ -43,8 +59,7 @@ class SpillingBatch(Batch):
             except QueueSaturated as refusal:
                 if not refusal.can_fit:
                     raise
-                rows = [_as_row(message) for message in messages]
-                storage.needed_for(OPTION).spill(self._spills_for, rows, self._using)
+                self.spill(messages)
             else:
                 if firsts:
                     raise DuplicateSend(firsts[0])

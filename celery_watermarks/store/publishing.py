@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -21,7 +21,8 @@ from celery_watermarks.store.memory import FRESH_SECONDS, memory_at
 from celery_watermarks.store.parts import by_queue, judged_with_first, later_rows, split
 from celery_watermarks.store.redis import oversize
 from celery_watermarks.store.redis.confirming import Confirmation, Copies
-from celery_watermarks.store.redis.server import OutOfMemory, evaluate
+from celery_watermarks.store.redis.pipelining import LARGEST_SHARED, Steps, run_alone
+from celery_watermarks.store.redis.server import Call, OutOfMemory, evaluate
 from celery_watermarks.store.scripts import Script, script
 from celery_watermarks.store.session import Session, join_message
 
@@ -94,8 +95,14 @@ class Publishing:
         copies = self._copies
         is_plain = not (copies or group or will_wait or admitted or relayed or frees_memory)
         is_usual = is_plain and len(messages) == 1 and _is_usual(messages[0])
-        if is_usual and self._publish_one(messages[0]):
-            return []
+        if is_usual and (call := self._short_call(messages[0])):
+            try:
+                reply = self._session.server.run(call)
+            except OutOfMemory:
+                raise self._at_maxmemory(messages[0].queue, 1) from None
+            if reply == 1:
+                return []
+            self._refuse_or_drop_pass(messages[0], reply)
         if not self._allow_eviction and (relayed or not admitted):
             self._check_eviction(messages, relayed)
         mode = _Mode(group, will_wait, admitted, relayed, frees_memory, wants_pass=is_usual)
@@ -104,6 +111,51 @@ class Publishing:
         if len(messages) != 1:
             return self._publish_across(messages, mode, None)
         return self._publish_part(messages, mode, (), None)
+
+    def pipeline_for(self, messages: Sequence[Outgoing]) -> Hashable | None:
+        """Equal for the sends that can share a round trip. None if this one needs `publish`."""
+        session, queue = self._session, messages[0].queue
+        if len(messages) == 1:
+            if len(messages[0].envelope) > LARGEST_SHARED:
+                return None
+        elif (
+            sum(len(message.envelope) for message in messages) > LARGEST_SHARED
+            or len(list(split(messages))) > 1
+            or (len(by_queue(messages)) > 1 and session.server.endpoint.is_sharded)
+        ):
+            return None
+        return self.pipeline_of(queue)
+
+    def pipeline_of(self, queue: str) -> Hashable:
+        """On a Cluster each master has its own, so that one's absence holds up no other."""
+        server = self._session.server
+        if not server.endpoint.absences:
+            return ""
+        return server.master_of(self._session.keys.part(queue, "meta")) or ""
+
+    def steps_to_publish(
+        self, messages: Sequence[Outgoing], *, group: bool, will_wait: bool
+    ) -> Steps[list[str]]:
+        """As `publish`, for a send that has a pipeline."""
+        copies = self._copies
+        is_plain = not (copies or group or will_wait)
+        is_usual = is_plain and len(messages) == 1 and _is_usual(messages[0])
+        if is_usual and (call := self._short_call(messages[0])):
+            try:
+                reply = yield call
+            except OutOfMemory:
+                raise self._at_maxmemory(messages[0].queue, 1) from None
+            if reply == 1:
+                return []
+            self._refuse_or_drop_pass(messages[0], reply)
+        if not self._allow_eviction:
+            self._check_eviction(messages, relayed=False)
+        mode = _Mode(group, will_wait, wants_pass=is_usual)
+        confirmation = Confirmation(self._session.server, copies) if copies else None
+        duplicates = yield from self._steps_of_part(messages, mode, (), confirmation)
+        if confirmation:
+            confirmation.check(messages[0].queue)
+        return duplicates
 
     def judge(self, messages: Sequence[Outgoing]) -> None:
         """Raises the refusal that this group, all for one queue, would get. Stores nothing."""
@@ -129,16 +181,16 @@ class Publishing:
                 # For a row or a letter it is the store that is at fault, and they wait for it.
                 self.check_eviction(checked, UnsupportedStore if relayed else EvictingStore)
 
-    def _publish_one(self, message: Outgoing) -> bool:
-        """Tries a short script. Returns false if the general one must deal with the message."""
+    def _short_call(self, message: Outgoing) -> Call | None:
+        """Of a short script, which answers 1 if it stores the message. None without a pass."""
         # The general script smooths the rates, and is preceded by a look at Redis's settings.
         if (now := monotonic()) >= self._forget_at:
             self._passes, self._forget_at = {}, now + FRESH_SECONDS
         kind = (message.queue, message.admission, message.flow is not None)
         if not (known := self._passes.get(kind)):
-            return False
+            return None
         label = message.task_id.encode()
-        call = evaluate(
+        return evaluate(
             known.script,
             known.keys,
             id=message.id,
@@ -148,16 +200,15 @@ class Publishing:
             lately=known.lately,
             **({"tenant": flows.tenant_of(message)} if message.flow else {}),
         )
-        try:
-            reply = self._session.server.run(call)
-        except OutOfMemory:
-            raise refusals.at_maxmemory(self._session, self._catalog, message.queue, 1) from None
-        if reply == 1:
-            return True
+
+    def _refuse_or_drop_pass(self, message: Outgoing, reply: Any) -> None:
+        """For a short script's other answers. If it returns, the general script must judge."""
         if reply:
             raise refusals.at_limit(message.queue, reply)
-        self._passes.pop(kind, None)
-        return False
+        self._passes.pop((message.queue, message.admission, message.flow is not None), None)
+
+    def _at_maxmemory(self, queue: str, counted: int) -> QueueSaturated:
+        return refusals.at_maxmemory(self._session, self._catalog, queue, counted)
 
     def _keep_pass(self, message: Outgoing, node: bytes) -> None:
         has_tenant, queue = message.flow is not None, message.queue
@@ -221,6 +272,22 @@ class Publishing:
         later: Sequence[Outgoing],
         confirmation: Confirmation | None,
     ) -> list[str]:
+        server, steps = (
+            self._session.server,
+            self._steps_of_part(messages, mode, later, confirmation),
+        )
+        if sum(len(message.envelope) for message in messages) <= oversize.ALWAYS_FITS:
+            return run_alone(steps, server.run)
+        key = self._session.keys.part(messages[0].queue, "meta")
+        return run_alone(steps, lambda call: oversize.run(server, call, key))
+
+    def _steps_of_part(
+        self,
+        messages: Sequence[Outgoing],
+        mode: _Mode,
+        later: Sequence[Outgoing],
+        confirmation: Confirmation | None,
+    ) -> Steps[list[str]]:
         session, names = self._session, list(by_queue(messages))
         is_new_work = mode.relayed or not (
             mode.admitted or all(m.admission.exempt for m in messages)
@@ -229,23 +296,19 @@ class Publishing:
         publish = script("publish", "allow-oom" if may_pass_maxmemory else "")
         keys = self._keys(publish, messages, names)
         arguments = self._arguments(messages, mode, later)
-        is_large = sum(len(message.envelope) for message in messages) > oversize.ALWAYS_FITS
         while True:
             call = evaluate(publish, keys, epoch=self._catalog.epoch, **arguments)
-            call = confirmation.after(call) if confirmation else call
             try:
-                server = session.server
-                reply = oversize.run(server, call, keys[0]) if is_large else server.run(call)
+                reply = yield confirmation.after(call) if confirmation else call
             except OutOfMemory:
                 if messages[0].beat_entry and not may_pass_maxmemory:
-                    return self._publish_part(
-                        messages, mode._replace(at_maxmemory=True), later, confirmation
-                    )
+                    mode = mode._replace(at_maxmemory=True)
+                    return (yield from self._steps_of_part(messages, mode, later, confirmation))
                 is_final = not (
                     mode.will_wait or mode.relayed or messages[0].admission is Admission.PACED
                 )
                 counted = (len(messages) + len(later)) * is_final
-                raise refusals.at_maxmemory(session, self._catalog, names[0], counted) from None
+                raise self._at_maxmemory(names[0], counted) from None
             session.announce(reply[1], names)
             if mode.wants_pass and reply[0] in (b"stored", b"refused") and reply[3]:
                 self._keep_pass(messages[0], reply[3])

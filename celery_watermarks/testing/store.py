@@ -186,4 +186,4 @@ class FakeStore:
     def route(self, exchange: str, type: str = "", *_: object) -> StoredExchange:
         return self._routes.get(exchange, StoredExchange(type, False, []))
 
-    broadcast = revoke = judge = _ignore
+    broadcast = revoke = judge = pipeline_for = _ignore

@@ -6,6 +6,7 @@ import os
 import secrets
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from celery._state import _task_stack
@@ -15,6 +16,9 @@ _VARIABLE = "CELERY_WATERMARKS_WORKER"
 
 in_process: dict[str, Callable[[int], None]] = {}
 """The workers that run tasks in this process, each with what to tell how many of them wait."""
+
+caller_thread: ContextVar[int] = ContextVar("caller_thread", default=0)
+"""The thread that an async send is made for, since others do its work."""
 
 
 class Slot(NamedTuple):
@@ -39,6 +43,6 @@ def held() -> Slot | None:
         for task in _task_stack.stack:
             for request in task.request_stack.stack:
                 if not (request.called_directly or request.is_eager):
-                    name = f"{os.getpid()}-{threading.get_ident()}"
+                    name = f"{os.getpid()}-{caller_thread.get() or threading.get_ident()}"
                     return Slot(worker_id(request.hostname), name)
     return None

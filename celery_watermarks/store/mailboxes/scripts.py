@@ -8,6 +8,7 @@ from typing import Any
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.store import Store
 from celery_watermarks.store.mailboxes import sweeping
+from celery_watermarks.store.redis.server import Call
 from celery_watermarks.store.scripts import Flags
 
 # How long a write is remembered so that its repeat, after a lost reply, changes nothing.
@@ -34,13 +35,16 @@ class MailboxScripts:
                 expires_ms=self._expires_ms,
                 **arguments,
             )
-            outcome, _, expired, *rest = session.run_confirmed(self.queue, call)
+            outcome, _, expired, *rest = self._reply_to(call)
             sweeping.report_expiry(self.queue, expired)
             if outcome != b"stale":
                 return [outcome, *rest]
             # Only new mailboxes make more to sweep, so sweeping as they come keeps up.
             sweeping.sweep_if_due(self.store)
             catalog.register(self.queue)
+
+    def _reply_to(self, call: Call) -> Any:
+        return self.store.session.run_confirmed(self.queue, call)
 
     def delete(self) -> None:
         sweeping.delete(self.store, self.queue, "always")

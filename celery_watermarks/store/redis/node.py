@@ -36,7 +36,8 @@ class Call(NamedTuple):
     near: bytes | None = None
     """For a command without keys: a key of the master that must run it."""
     then: Callable[[Any, RoundTrip], None] | None = None
-    """Is given the reply, and a way to send more on the same connection."""
+    """Is given the reply, and a way to send more on the same connection. Calls get the same one
+    if all were written before its first use."""
 
 
 class Destination(Protocol):
@@ -133,14 +134,15 @@ class Node:
         if seconds_left() < self._longest_wait - _LATENESS:
             send = partial(_in_the_time_left, send)
         replies = send(connection, [call.words for call in calls])
-        demoted = False
+        demoted, more = False, None
         for index, (words, script, _, then) in enumerate(calls):
             if script and isinstance(replies[index], exceptions.NoScriptError):
                 (replies[index],) = send(connection, [("EVAL", script.source, *words[2:])])
+                more = None
             if isinstance(replies[index], exceptions.ResponseError):
                 demoted |= isinstance(replies[index], exceptions.ReadOnlyError)
             elif then:
-                then(replies[index], partial(_round_trip, connection))
+                then(replies[index], more := more or partial(_round_trip, connection))
         if demoted:
             # A managed service has pointed the host's name at the new master.
             self._disconnect_all(connection)

@@ -199,6 +199,12 @@ class Server:
         """Run calls in one round trip to each master. Every call must be safe to repeat."""
         return self._run(self._connector.exchange, calls) if calls else []
 
+    def run_each(self, calls: Sequence[Call]) -> list[Any]:
+        """Like `run_all`, but an error that Redis answers takes the place of its call's reply."""
+        (replies,) = self._run(lambda calls: [self._connector.exchange(calls)], calls)
+        translate = self.endpoint.translate
+        return [translate(one) if isinstance(one, redis.RedisError) else one for one in replies]
+
     def start(self, call: Call) -> Pending | None:
         """Sends a call without waiting. After a None from this or `finish`, try `run`."""
         try:
