@@ -140,6 +140,8 @@ class Claimed(NamedTuple):
     id: bytes
     task_id: str
     envelope: bytes
+    ready_at: float = 0
+    """When it was sent or fell due, as a Unix time by this process's clock."""
     redelivered: bool = False
     revoked: bool = False
     suspect: bool = False

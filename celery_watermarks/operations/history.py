@@ -6,9 +6,10 @@ from datetime import timedelta
 
 from celery import Celery
 
-from celery_watermarks import apps
+from celery_watermarks import apps, values
 from celery_watermarks.operations.queues import check_exists
 from celery_watermarks.records import History
+from celery_watermarks.store.facts.history import read
 
 
 def history(app: Celery, queue: str, seconds: float | timedelta = 3600) -> History:
@@ -17,4 +18,5 @@ def history(app: Celery, queue: str, seconds: float | timedelta = 3600) -> Histo
     It has no points if the queue has never been used.
     """
     check_exists(app, queue)
-    return History(queue, 60, apps.link_of(app).store.catalog.read().now)
+    length = values.seconds("A history's length", seconds, least=1)
+    return read(apps.link_of(app).store.session, queue, length)

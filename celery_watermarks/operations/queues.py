@@ -84,7 +84,7 @@ def describe(app: Celery, queues: Sequence[str] | None = None) -> list[QueueStat
     for status, _ in store.queues.survey(queues, apps.limits_when_new(app)):
         more = None if archived is None else archived.get(status.name, 0)
         statuses.append(replace(status, dead=status.dead + (more or 0), archived=more))
-    return statuses
+    return store.queues.with_details(statuses)
 
 
 def memory_in_use(app: Celery) -> list[MemoryUse]:

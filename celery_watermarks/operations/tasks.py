@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from celery import Celery
 
-from celery_watermarks.operations.queues import check_exists
+from celery_watermarks import apps
+from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.operations.queues import check_exists, queue_names
 from celery_watermarks.records import TaskStatus
+from celery_watermarks.store.facts import tasks
 
 
 def task_statuses(app: Celery, queue: str | None = None) -> list[TaskStatus]:
@@ -14,4 +17,7 @@ def task_statuses(app: Celery, queue: str | None = None) -> list[TaskStatus]:
     The deepest come first, and then the busiest. Only workers of this release report runs.
     """
     check_exists(app, *([] if queue is None else [queue]))
-    return []
+    store = apps.link_of(app).store
+    names = [queue] if queue is not None else queue_names(app)
+    names = [name for name in names if not name.startswith(MAILBOX_PREFIX)]
+    return tasks.statuses(store.session, store.queues.describe(names, apps.limits_when_new(app)))

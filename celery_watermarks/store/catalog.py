@@ -113,7 +113,7 @@ class Catalog:
         self._sync(_Writer({}), "")
         call = evaluate(
             script("override"),
-            [self._session.keys.catalog],
+            [self._session.keys.catalog, self._session.keys.overridden],
             field=f"override:{escape(pattern)}",
             changes=json.dumps(changes) if changes else "",
             lasts_ms=round(seconds * 1000),

@@ -4,6 +4,7 @@
                       `declared:<queue>`, `override:<glob>` and `paused:<task>`. Every format keeps
                       this key and its `format` field.
 `v1:{catalog}:changes` list: the last changes that starting processes made to stored limits
+`v1:{catalog}:overridden`  list: the last overrides that were set or ended, for queues' histories
 `v1:{catalog}:queues` set: the names of the durable queues
 `v1:{catalog}:reviews` sorted set: queue -> when to ask whether it can be retired
 `v1:{catalog}:named`, `named_mailboxes`  sorted sets: those that have metrics of their own -> when
@@ -44,6 +45,12 @@ A queue's keys are `v1:{q:<name>}:<part>`, so they share a hash tag:
 `replaying`   hash: dead letter -> the queue that a replay has begun to send it to
 `remains`     hash: what was `meta`, from the queue's deletion until its counters are in `tallies`
 `key_tasks`, `key_expiry`  on Cluster, the queue's own idempotency keys
+
+What an operator asks in an incident is in these (see lua/include/facts/):
+
+`history`     hash: its minutes, its hours and its past episodes (points.lua)
+`runs`        hash: each task's waits, run times and failures (runs.lua)
+`holders`     hash: each worker's name, and which leases it has started (lua/facts/report.lua)
 
 Messages under flow control are in `messages` too, and otherwise in these (see lua/include/flow/):
 
@@ -104,6 +111,9 @@ QUEUE_PARTS = (
     "untold",
     "replaying",
     "remains",
+    "history",
+    "runs",
+    "holders",
     "key_tasks",
     "key_expiry",
     "log",
@@ -133,6 +143,7 @@ class Keys:
         self.catalog = f"{prefix}watermarks:{{catalog}}"
         self.registry = f"{self._root}{{catalog}}:queues"
         self.changes = f"{self._root}{{catalog}}:changes"
+        self.overridden = f"{self._root}{{catalog}}:overridden"
         self.reviews = f"{self._root}{{catalog}}:reviews"
         self.tallies = f"{self._root}{{catalog}}:tallies"
         self.tallied = f"{self._root}{{catalog}}:tallied"

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, time
 from typing import Any, Literal, NamedTuple
 
 from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.records import LAST_LANE, STEPS_PER_LANE, Claimed, Death, Outgoing
 from celery_watermarks.store import flows, revocations
 from celery_watermarks.store.catalog import Catalog
+from celery_watermarks.store.facts.holders import new_token
 from celery_watermarks.store.letters import death_arguments
 from celery_watermarks.store.redis.node import Pending
 from celery_watermarks.store.redis.server import Call, evaluate
@@ -119,10 +119,6 @@ def _flags(letters: bytes) -> list[bool]:
     return [letter in letters for letter in b"drscgk"]
 
 
-def _new_token() -> str:
-    return os.urandom(6).hex()
-
-
 def _chunks(items: list[Any], size: int = MOST_PER_SCRIPT) -> Iterator[list[Any]]:
     for start in range(0, len(items), size):
         yield items[start : start + size]
@@ -158,7 +154,7 @@ class Leasing:
         calls = self._settling(grouped)
         claims = []
         while requests:
-            token, first = _new_token(), len(calls)
+            token, first = new_token(), len(calls)
             for request in requests:
                 acks = riding.get(request.queue, [])
                 calls.append((request.queue, self._claiming(request, token, acks, sweep)))
@@ -181,7 +177,7 @@ class Leasing:
         )
         if not rides or len(settlements) > MOST_PER_SCRIPT:
             return None
-        token = _new_token()
+        token = new_token()
         pending = self._session.server.start(self._claiming(request, token, settlements, sweep))
         return StartedClaim(request.queue, token, settlements, pending) if pending else None
 
@@ -276,13 +272,14 @@ class Leasing:
 
     def _read_claim(self, queue: str, token: str, reply: list[Any]) -> Claim:
         _, _, rank, needs_idle, due_ms, untold, flat, parked = reply
+        now = time()
         messages = [
-            Claimed(id, *split_message(stored), *(_flags(flags) if flags else ()))
-            for id, stored, flags in zip(flat[::3], flat[1::3], flat[2::3], strict=True)
+            Claimed(id, *split_message(stored), now - ms / 1000, *(_flags(flags) if flags else ()))
+            for id, stored, ms, flags in zip(*[iter(flat)] * 4, strict=True)
         ]
         if messages and self._session.server.endpoint.is_sharded:
             messages = self._with_revocations(messages)
-        leases = [Lease(queue, id, token) for id in flat[::3]]
+        leases = [Lease(queue, id, token) for id in flat[::4]]
         lane = None if rank < 0 else rank / STEPS_PER_LANE
         due_in = None if due_ms < 0 else due_ms / 1000
         return Claim(

@@ -12,6 +12,7 @@ from celery_watermarks.limits import Limits
 from celery_watermarks.records import QueueStatus, Scheduled
 from celery_watermarks.store import revocations
 from celery_watermarks.store.catalog import Catalog
+from celery_watermarks.store.facts import details
 from celery_watermarks.store.memory import memory_at
 from celery_watermarks.store.peeking import by_time
 from celery_watermarks.store.redis.server import command, evaluate
@@ -106,13 +107,17 @@ class Queues:
         return [one.status(stored_if_new, self._maxmemory) for one in self._descriptions(queues)]
 
     def survey(self, queues: Sequence[str], if_new: Callable[[str], Limits]) -> Iterator[Survey]:
-        """All that Redis knows of each queue."""
+        """All that Redis knows of each queue, but for what `with_details` adds."""
         stored_if_new = self._with_overrides(if_new)
         consumers = self._catalog.registry.consumers(queues)
         for queue, one in zip(queues, self._descriptions(queues), strict=True):
             count = consumers[queue] or int(one.has_dispatcher())
             status = one.status(stored_if_new, self._maxmemory)
             yield Survey(replace(status, consumers=count, producers=one.producers()), one.tallies())
+
+    def with_details(self, statuses: Sequence[QueueStatus]) -> list[QueueStatus]:
+        """Adds their tasks and the ages of their leases."""
+        return details.with_leases(self._session, details.with_tasks(self._session, statuses))
 
     def scheduled(self, queue: str) -> Iterator[Scheduled]:
         """Soonest first."""

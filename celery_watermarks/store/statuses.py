@@ -9,9 +9,15 @@ from typing import Any
 
 from celery_watermarks.limits import Limits
 from celery_watermarks.records import Inflow, Portion, QueueStatus, State
+from celery_watermarks.store.facts.histograms import percentiles_in
+from celery_watermarks.store.facts.refused import refusals_in
 from celery_watermarks.store.session import pairs
 from celery_watermarks.store.snapshot import in_force
 from celery_watermarks.store.tallies import INFLOW, Tally, counters_in, sent_lately, tallies_in
+
+# For so long after a refusal a queue counts as refusing.
+_REFUSING_MS = 5_000
+_RUNS_SHOWN_MS = 5 * 60 * 1000
 
 
 def _state(limits: Limits, depth: int, held: int, size: int, episode: bool) -> State:
@@ -60,7 +66,10 @@ class Description:
         size, held = int(meta.get(b"bytes", 0)), ready + blocked + leased + scheduled
         in_episode = meta.get(b"episode") == b"1"
         state = _state(limits, counted, held, counted_bytes, in_episode)
-        if figures.get("past_hard_wait"):
+        # A flooded queue is just under its mark after every ack, and must not flicker.
+        is_near = state != "ok" or (limits.hard_wait and in_episode and ready)
+        was_full = self._is_recent(int(meta.get(b"full_at", 0)), _REFUSING_MS)
+        if figures.get("past_hard_wait") or (is_near and was_full and limits.enforce):
             state = "saturated"
         elif figures.get("past_soft_wait") and state == "ok":
             state = "soft"
@@ -73,7 +82,18 @@ class Description:
         outflow = 0 if paused else self._drain_rate
         growth = inflow.rate - outflow
         byte_growth = inflow.byte_rate - outflow * size / held if held else 0
-        full_in = _soonest((limits.hard, depth, growth), (limits.hard_bytes, size, byte_growth))
+        # Paced sends stop short of the marks, so they can never fill the queue.
+        paced = self._inflow("", meta.get(b"paced"), ())
+        full_in = _soonest(
+            (limits.hard, depth, growth - paced.rate),
+            (limits.hard_bytes, size, byte_growth - paced.byte_rate),
+        )
+        refusal_rate = round(figures["refusal_rate"], 2)
+        # What is being refused will take any room that appears.
+        if self._is_recent(figures.get("refused_at", 0), _REFUSING_MS):
+            growth += refusal_rate
+        runs = figures.get("runs", {})
+        has_run = self._is_recent(runs.get("at", 0), _RUNS_SHOWN_MS)
         # Sends are smoothed for longer than acks, so a drained burst would still look like growth.
         if not ready + blocked + scheduled:
             full_in = None
@@ -97,7 +117,7 @@ class Description:
             ceiling=limits.ceiling,
             overflow=limits.overflow,
             enforce=limits.enforce,
-            drain_rate=self._drain_rate,
+            drain_rate=outflow,
             counters=counters_in(meta),
             ceiling_bytes=limits.ceiling_bytes,
             saturation=_saturation((limits.hard, counted), (limits.hard_bytes, counted_bytes)),
@@ -118,7 +138,16 @@ class Description:
                 Portion(name.decode(errors="replace"), n)
                 for name, n in pairs(self._tenants).items()
             ),
+            refusal_rate=refusal_rate,
+            refusals=refusals_in(meta, self._now_ms),
+            failure_rate=round(max(runs.get("failure_rate", 0), figures["death_rate"]), 2),
+            failing=runs.get("failing", False) or figures["dying"],
+            wait=percentiles_in(runs["wait"]) if has_run else None,
+            run_time=percentiles_in(runs["run_time"]) if has_run else None,
         )
+
+    def _is_recent(self, at_ms: float, within_ms: int) -> bool:
+        return self._now_ms - at_ms < within_ms
 
     def has_dispatcher(self) -> bool:
         """For a mailbox. Its dispatcher need not be subscribed while it is busy."""

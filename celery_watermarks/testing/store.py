@@ -150,6 +150,9 @@ class FakeStore:
     def survey(self, queues: Sequence[str], _: object) -> Iterator[tuple[QueueStatus, None]]:
         return ((status, None) for status in self.describe(queues))
 
+    def with_details(self, statuses: list[QueueStatus]) -> list[QueueStatus]:
+        return statuses
+
     def _status(self, queue: str) -> QueueStatus:
         mark, marks = self.filled.get(queue), self._marks(queue)
         depth, holdings = self._depth(queue), self._holdings(queue)

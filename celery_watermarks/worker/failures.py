@@ -26,10 +26,14 @@ class Failure:
     lost_its_process: bool = False
 
 
+def error_in(exc_info: Any) -> Any:
+    error = exc_info.exception
+    return error.exc if type(error).__name__ == "ExceptionWithTraceback" else error
+
+
 def of_error(exc_info: Any, task: Task, *, is_leased: bool) -> Failure | None:
     """None for an error that is no death: the task is retried, ignored or terminated."""
-    error = exc_info.exception
-    error = error.exc if type(error).__name__ == "ExceptionWithTraceback" else error
+    error = error_in(exc_info)
     if isinstance(error, Ignore | Retry | Terminated):
         return None
     is_reject = isinstance(error, Reject)

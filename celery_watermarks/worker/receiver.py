@@ -21,6 +21,7 @@ from celery_watermarks.worker import guarding, keying, notifying, pools
 from celery_watermarks.worker.abandoned import Inspector
 from celery_watermarks.worker.lean_strategy import LeanStrategy, is_celerys
 from celery_watermarks.worker.maintenance import MaintenanceThread
+from celery_watermarks.worker.reporting import Reporter
 from celery_watermarks.worker.stalls import StallReporter
 from celery_watermarks.worker.throttles import Declarer
 from celery_watermarks.worker.unregistered import Unregistered
@@ -56,9 +57,12 @@ class Receiver(Application):
         keeper = channel.link.keeper
         keeper.inspectors[channel] = Inspector(celery_consumer, channel.qos)
         self._maintenance = MaintenanceThread(self._app, keeper.store_for_a_thread())
+        self._reporter = Reporter(self.name, channel)
+        self.ended = self._reporter.ended
 
     def close(self) -> None:
         self._maintenance.stop()
+        self._reporter.stop()
         self._stalls.close()
         self._channel.link.keeper.inspectors.pop(self._channel, None)
 

@@ -16,7 +16,7 @@ from celery.worker.request import Request
 from celery_watermarks.records import Death
 from celery_watermarks.transport.consumer.message import Message
 from celery_watermarks.transport.consumer.qos import Detached, QoS
-from celery_watermarks.worker import archiving, failures
+from celery_watermarks.worker import archiving, failures, runs
 from celery_watermarks.worker.failures import Failure
 
 _being_handled: ContextVar[Failure | None] = ContextVar("failure", default=None)
@@ -42,10 +42,13 @@ class BuryingRequest(Request):  # type: ignore[misc]
 
     def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
         failure = failures.of_error(exc_info, self.task, is_leased=bool(self._qos))
+        runs.note_error(self, exc_info, failure)
         with self._handling(failure) if failure else nullcontext():
             return super().on_failure(exc_info, *args, **kwargs)
 
     def on_timeout(self, soft: bool, timeout: float) -> Any:
+        if not soft:
+            runs.note(self, "failed")
         with nullcontext() if soft else self._handling(failures.of_timeout(timeout)):
             return super().on_timeout(soft, timeout)
 

@@ -24,7 +24,7 @@ from celery_watermarks.records import Death
 from celery_watermarks.store.leasing import Lease
 from celery_watermarks.transport.consumer.message import Message
 from celery_watermarks.transport.link import Link
-from celery_watermarks.worker import guarding, pools, tracer
+from celery_watermarks.worker import guarding, pools, runs, tracer
 from celery_watermarks.worker.request import BuryingRequest
 from celery_watermarks.worker.subclassing import adopt
 
@@ -46,6 +46,7 @@ class StartingPool(BasePool):  # type: ignore[misc]
             isinstance(request, BuryingRequest) or _adopt(request, options)
         ):
             return super().apply_async(target, *args, **options)
+        options["callback"] = partial(runs.on_return, request, options["callback"])
         if in_process := pools.kind_of(self) in pools.IN_PROCESS:
             target = partial(tracer.call_tracer, request, target)
         if request.task.acks_late and not message.is_suspect:

@@ -4,9 +4,10 @@
 --list leases id token reason detail exception traceback worker untold:flag
 -- `untold` if whoever waits for the task has yet to be told. For the rest see include/death.lua.
 -- Outcome: {'done', events}
---include queue episode lease letters death drain save
+--include queue episode lease letters death drain history save
 
 local q = open_queue(1)
+keep_history(q)
 for _, lease in ipairs(args.leases) do
   local delivery = claimed_delivery(q, lease)
   if delivery then

@@ -11,11 +11,12 @@
 --list acks id
 -- Outcomes: {'claimed', events, the rank of the next ready message or -1, 1 if that one needs an idle
 --     consumer, ms until housekeeping or a gate is due or -1, letters to tell, messages, the digests
---     of parked tasks}. A rank is a lane in steps. Each message is an id, the message, and flags:
+--     of parked tasks}. A rank is a lane in steps. Each message is an id, the message, how many ms
+--     it has waited, and flags:
 --     `d` redelivered, `r` revoked, `s` a suspect, `c` charged with a start, `g` its grace is over,
 --     `k` held to a throttle or an ordering key.
 --   {'stale', {}}: the queue's limits need resolving.
---include queue ready lease acknowledge drain save
+--include queue ready lease acknowledge drain history save
 
 local MOST_BYTES_AT_ONCE = 4000000
 local MOST_UNCHARGED_LAPSES = 2
@@ -59,20 +60,24 @@ function claim.accept(id, entry, message, earlier)
     return false
   elseif delivery then
     delivery.token, delivery.lease_ms, delivery.size = args.token, args.lease_ms, #message
-    delivery.started, delivery.started_at = goes_alone, 0
+    delivery.started, delivery.started_at, delivery.claimed_at = goes_alone, 0, now
     flags = flags .. history_flags(delivery)
   end
   local n, ids = claim.count + 1, entry.rank and controlled or plain
   ids[#ids + 1], deliveries[2 * n - 1] = id, id
   deliveries[2 * n] = delivery and pack_delivery(delivery) or first_delivery(entry, #message, claim)
-  claimed[3 * n - 2], claimed[3 * n - 1] = id, message
-  claimed[3 * n] = (entry.revoked or claim.is_revoked(message)) and flags .. 'r' or flags
+  local sent, due = entry.place % LANE / TICKS_PER_MS, entry.due or delivery and delivery.due or 0
+  claimed[4 * n - 3], claimed[4 * n - 2], claimed[4 * n - 1] = id, message, now - (due > sent and due or sent)
+  claimed[4 * n] = (entry.revoked or claim.is_revoked(message)) and flags .. 'r' or flags
   claim.count, claim.is_full = n, goes_alone or n == claim.most
   return true
 end
 
 if not is_current(q, args.epoch, args.transient_ms) then
   return { 'stale', {} }
+end
+if q.held > 0 then
+  keep_history(q)
 end
 -- Most messages that flow control lets go here are taken here, and need wake nobody.
 q.is_quiet = q.flow ~= nil

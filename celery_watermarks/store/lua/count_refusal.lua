@@ -3,10 +3,12 @@
 -- Keys: one queue's.
 --args amount:number
 -- Outcome: the queue's depth.
---include queue
+--include queue history facts/refused
 
 local q = open_queue(1)
 if q.epoch then
+  keep_history(q)
   count(q, 'refused', args.amount)
+  note_refused(q.keys.meta, args.amount)
 end
 return depth(q)

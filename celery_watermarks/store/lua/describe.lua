@@ -4,7 +4,7 @@
 --args most_tenants:number
 -- Outcome: JSON of its figures, the fields of `meta`, those of `remains`, and its deepest tenants,
 --   each followed by its depth. Times are in ms. The figures are those of store/statuses.py.
---include queue ready lease drain waiting
+--include queue ready lease drain waiting facts/sample facts/runs
 
 local q, tenants = open_queue(1), {}
 local limits = limits_of(q)
@@ -15,10 +15,13 @@ local figures = {
 }
 figures.ready = q.held - figures.leased - figures.scheduled - figures.blocked
 
-local due_since = math.min(score_at(q.keys.scheduled, 0) or now,
-  q.flow and score_at(q.keys.flow_scheduled, 0) or now,
-  tonumber(redis.call('HGET', q.keys.meta, 'logged_at')) or now)
-figures.oldest_age = math.max(now - due_since, q.held > 0 and oldest_age(q) or 0)
+figures.oldest_age = longest_wait(q)
+
+-- Only workers know of a failure that leaves no dead letter, and only the queue of a worker's death.
+local sample, runs = next_sample(q), read_runs(q, 'all')
+figures.runs = runs and summarise_runs(runs)
+figures.refusal_rate, figures.refused_at = per_second(sample.refusals), sample.refusals and sample.refusals.at
+figures.death_rate, figures.dying = per_second(sample.deaths), is_long(sample.streak)
 
 local ready = q.held > 0 and count_ready(q) or 0
 local rate = ready > 0 and trusted_rate(q)

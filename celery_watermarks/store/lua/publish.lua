@@ -21,7 +21,7 @@
 --   {'merged', events, position}: the queue is full, and the beat entry's last run still waits.
 --   {'again', events}: some room was made, and nothing stored.
 --   {'stale', {}, position}: that queue's limits need resolving.
---include queue admission enqueue ingress episode save
+--include queue admission enqueue ingress episode history save
 
 local RELAYED_MS = 24 * 60 * 60 * 1000
 
@@ -151,6 +151,7 @@ local function overflow(q, send, passed)
     if not (args.will_wait and passed.can_fit) then
       local amount = math.max(#q.incoming, send.messages)
       count_refusal(q, passed, amount, policy_applies and q.incoming[1])
+      note_refused(q.keys.meta, amount, tenant_refused(send, passed), task_name_of(send.first.stored), args.node)
     end
   end
   local pass = pass_for(q, args.wants_pass and record_ingress(q, args.node, args.tau_ms, 0, 0))
@@ -202,6 +203,7 @@ for position = 1, #args.queues do
   if not is_current(q, args.epoch, share.transient_ms) then
     return { 'stale', {}, position }
   end
+  keep_history(q)
   gather(q, share, gathered)
   queues[position], gathered = q, gathered + share.messages
 end
@@ -255,6 +257,9 @@ for position = 1, #queues do
     shed_oldest(q)
   else
     node = record_ingress(q, args.node, args.tau_ms, #q.incoming, bytes)
+    if q.send and q.send.admission == 'paced' then
+      record_paced(q, args.tau_ms, #q.incoming, bytes)
+    end
   end
   review_episode(q)
   pass = pass_for(q, node)

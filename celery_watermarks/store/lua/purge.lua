@@ -3,9 +3,12 @@
 -- Keys: one queue's.
 --args most:number wants_task_ids:flag
 -- Outcome: {'done', events, how many were deleted, their tasks' ids}
---include queue ready episode schedule remove save
+--include queue ready episode schedule remove history save
 
 local q, ids, task_ids, bytes = open_queue(1), {}, {}, 0
+if q.held > 0 then
+  keep_history(q)
+end
 for i, entry in ipairs(list_plain(q, args.most)) do
   ids[i] = entry.id
 end

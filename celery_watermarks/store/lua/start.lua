@@ -10,8 +10,9 @@
 
 local keys = queue_keys(1)
 if args.acks[1] then
-  --include episode acknowledge save
+  --include episode acknowledge history save
   local q = open_queue(1)
+  keep_history(q)
   acknowledge(q, args.acks)
   sample_drain(q)
   review_episode(q)

@@ -24,6 +24,9 @@ class Application:
     runs_beside_its_loop = False
     """It passes each message on to a pool, and returns to its event loop."""
 
+    ended: Any = None
+    """Where a worker notes the runs that have ended."""
+
     def receive(self, message: Message, callback: Callable[..., Any], claimed: Claimed) -> None:
         if not claimed.suspect or message.channel.qos.start(message):
             callback(message)

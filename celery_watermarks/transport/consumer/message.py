@@ -10,6 +10,7 @@ from kombu import serialization
 from kombu.utils.json import loads
 
 from celery_watermarks.records import Death
+from celery_watermarks.store.leasing import Lease
 from celery_watermarks.transport.codec import MessageParts, load_json
 
 _JSON = "application/json"
@@ -27,6 +28,9 @@ def load_body(body: bytes, content_type: str | None, encoding: str | None, accep
 
 
 class Message(kombu.Message):  # type: ignore[misc]
+    lease: Lease
+    ready_at: float
+    """When it was sent or fell due, as a Unix time."""
     is_suspect = False
     """It has been lost with a holder before, so its start must be recorded."""
     _decoding_error: BaseException | None = None

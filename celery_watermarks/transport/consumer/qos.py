@@ -66,6 +66,7 @@ class QoS:
             self._send(self._burial(lease, undecodable(error)), True)
             return None
         message = Message(opened, self._channel, next(delivery_tags), claimed.redelivered)
+        message.lease, message.ready_at = lease, claimed.ready_at
         if claimed.suspect:
             message.is_suspect = True
         self.unsettled[message.delivery_tag] = Delivery(lease, message, at_once, claimed.revoked)

@@ -8,7 +8,7 @@ local EARLY_STARTS = 10000
 
 -- The fields, beside the `place` and `exempt` of include/ready.lua:
 --   `size`, `due`, `task_id`  the message's bytes; when it is or was due; its task, while scheduled
---   `token`, `lease_ms`       those of the last claim
+--   `token`, `lease_ms`, `claimed_at`  those of the last claim
 --   `starts`                  how many starts were not acknowledged
 --   `started`, `started_at`   whether its holder is known to have begun it, and when
 --   `early`                   it was acknowledged early, so it may never start again
@@ -19,18 +19,19 @@ local function pack_delivery(d)
   local starts = (d.starts or 0) + (d.early and EARLY_STARTS or 0)
   return cmsgpack.pack(d.place, d.size, d.exempt or false, d.due or 0, starts,
     d.token or '', d.redelivered or false, false, d.started or false, d.task_id or '',
-    d.early or false, d.started_at or 0, d.lapses or 0, d.grace_ends or 0, d.lease_ms or false)
+    d.early or false, d.started_at or 0, d.lapses or 0, d.grace_ends or 0, d.lease_ms or false,
+    d.claimed_at or 0)
 end
 
 local function unpack_delivery(packed)
   local place, size, exempt, due, starts, token, redelivered, _, started, task_id,
-    early, started_at, lapses, grace_ends, lease_ms = cmsgpack.unpack(packed)
+    early, started_at, lapses, grace_ends, lease_ms, claimed_at = cmsgpack.unpack(packed)
   starts = starts - (early and EARLY_STARTS or 0)
   return {
     place = place, size = size, exempt = exempt, due = due, starts = starts, token = token,
     redelivered = redelivered, started = started, task_id = task_id, early = early,
     started_at = started_at or 0, lapses = lapses or 0, grace_ends = grace_ends or 0,
-    lease_ms = lease_ms,
+    lease_ms = lease_ms, claimed_at = claimed_at or 0,
   }
 end
 
@@ -48,8 +49,8 @@ end
 -- The packed delivery of a message that has only been ready, from its entry in the ready set.
 -- `claim` is a table in which the part that is the same for all of one claim's is kept.
 local function first_delivery(entry, size, claim)
-  claim.tail = claim.tail
-    or string.sub(pack_delivery({ place = 0, size = 0, token = claim.token, lease_ms = claim.lease_ms }), 4)
+  claim.tail = claim.tail or string.sub(
+    pack_delivery({ place = 0, size = 0, token = claim.token, lease_ms = claim.lease_ms, claimed_at = now }), 4)
   return cmsgpack.pack(entry.place, size, entry.exempt or false) .. claim.tail
 end
 

@@ -47,6 +47,8 @@ local function review_episode(q)
     if episodes >= EPISODES_PER_WINDOW then
       remind(q, ends)
     else
+      --include facts/past_episodes
+      note_closed_episode(q)
       set(q, 'episode', false)
       revoke_pass(q)
       announce(q, 'closed', depth(q), mark)

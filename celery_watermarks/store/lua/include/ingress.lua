@@ -29,3 +29,8 @@ local function record_ingress(q, node, tau, messages, bytes)
   set(q, 'lately:' .. node, struct.pack(LATELY, 0, 0, now))
   return node
 end
+
+-- The part of `ingress` that waits for room, and so can never fill the queue.
+local function record_paced(q, tau, messages, bytes)
+  set(q, 'paced', (add_inflow(redis.call('HGET', q.keys.meta, 'paced'), tau, messages, bytes, now)))
+end

@@ -80,6 +80,23 @@ local function lapsed_by(q, time)
   return ids
 end
 
+local function lease_sets(q)
+  return q.keys.leased, q.keys.flow_leased
+end
+
+-- A page of the leases, each as its `id` and when it `lapses_at`.
+local function list_leases(q, skipped, most)
+  local page = {}
+  for _, key in ipairs({ lease_sets(q) }) do
+    local scored = #page < most and redis.call('ZRANGE', key, skipped, skipped + most - #page - 1, 'WITHSCORES')
+    for i = 1, scored and #scored or 0, 2 do
+      page[#page + 1] = { id = scored[i], lapses_at = scored[i + 1] + 0 }
+    end
+    skipped = math.max(skipped - redis.call('ZCARD', key), 0)
+  end
+  return page
+end
+
 -- The keys that hold leases, for a queue that expires as a whole.
 local function lease_keys(q)
   return q.keys.leased, q.keys.deliveries

@@ -2,7 +2,7 @@
 -- the time in ms, then a serial number that starts at random, so no other mailbox issues it.
 --
 -- The `notes` in an outcome are two values: the events, and how many envelopes have just expired.
---include queue episode drain save
+--include queue episode drain history save
 
 local MOST_READ, MOST_BYTES_READ = 1000, 8000000
 
@@ -48,6 +48,7 @@ end
 
 -- Call it once the entries have been taken out of the stream.
 local function account_for_removal(q, entries)
+  keep_history(q)
   local bytes = 0
   for _, entry in ipairs(entries) do
     bytes = bytes + #envelope_of(entry)

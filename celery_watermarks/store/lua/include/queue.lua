@@ -34,7 +34,7 @@ local function open_queue(position)
   local meta = redis.call('HMGET', keys.meta,
     'epoch', 'limits', 'bytes', 'tick', 'due_at', 'awake', 'episode', 'ttl', 'revoking', 'logged',
     'paused', 'front', 'expiring', 'parking', 'dead_bytes', 'flow', 'paused_tasks', 'outflow',
-    'count:acknowledged', 'buried', 'remembered')
+    'count:acknowledged', 'buried', 'remembered', 'sampled_at')
   local flow = meta[16] and read_flow_totals(meta[16]) or nil
   return {
     position = position,
@@ -59,6 +59,7 @@ local function open_queue(position)
     ['count:acknowledged'] = (meta[19] or 0) + 0,
     buried = (meta[20] or 0) + 0,
     remembered = (meta[21] or 0) + 0,
+    sampled_at = (meta[22] or 0) + 0,
     -- A mailbox's messages are in its log.
     held = redis.call('HLEN', keys.messages) + (meta[10] or 0),
     changes = { tick = nil, bytes = nil, awake = nil, due_at = nil, flow = nil },
@@ -103,8 +104,9 @@ local function write_changes(q)
   end
 end
 
+-- Forgets what was judged under other limits, or in an episode that is over.
 local function revoke_pass(q)
-  redis.call('HDEL', q.keys.meta, 'pass')
+  redis.call('HDEL', q.keys.meta, 'pass', 'full_at')
 end
 
 local function count(q, counter, amount)

@@ -1,11 +1,16 @@
 -- Records that a queue or a mailbox has refused a send. See include/admission.lua for `send` and
 -- `passed`.
---include episode drain
+--include episode drain facts/refused
 
 -- A refusal opens an episode, unless draining the queue would not help, or it is far from full.
+-- One that is not about a share also sets `full_at`, so that the queue still reads as saturated
+-- in the moments between an ack and the send that takes its place.
 local function note_saturation(q, passed)
   if passed.can_fit and passed.reason ~= 'dead' and not passed.is_cap then
     open_episode(q)
+    if passed.reason ~= 'tenant' and passed.reason ~= 'blocked' then
+      set(q, 'full_at', now)
+    end
   end
 end
 
@@ -20,9 +25,13 @@ local function count_refusal(q, passed, amount, message)
   end
 end
 
+local function tenant_refused(send, passed)
+  return passed.tenant or send.tenants and send.tenants[1].name or ''
+end
+
 -- What store/refusals.py reads.
 local function refusal_details(q, send, passed)
-  local held, tenant = depth(q), passed.tenant or send.tenants and send.tenants[1].name or ''
+  local held, tenant = depth(q), tenant_refused(send, passed)
   return passed.reason, held, passed.limit, passed.can_fit and 1 or 0, passed.unit, passed.used,
     passed.adding, tostring(drain_rate(q)), tenant
 end

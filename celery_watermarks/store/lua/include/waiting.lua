@@ -19,6 +19,14 @@ local function oldest_age(q)
   return now - since
 end
 
+-- The same, or that of a message which is due and has met no claim, or of a mailbox's first.
+local function longest_wait(q)
+  local due_since = math.min(score_at(q.keys.scheduled, 0) or now,
+    q.flow and score_at(q.keys.flow_scheduled, 0) or now,
+    tonumber(redis.call('HGET', q.keys.meta, 'logged_at')) or now)
+  return math.max(now - due_since, q.held > 0 and oldest_age(q) or 0)
+end
+
 local function oldest_age_ahead(q, lane, tenant)
   local since = plain_ready_since(q, lane)
   if q.flow and q.flow.ready > 0 then

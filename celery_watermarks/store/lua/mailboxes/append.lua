@@ -8,7 +8,7 @@
 --args maxmemory:number
 -- Outcomes: {'stored', notes, cursor}
 --   {'refused', notes, the details of include/refusal.lua}
---include mailbox_use mailbox_memory admission ingress
+--include mailbox_use mailbox_memory admission ingress history
 
 local envelope, key, admission = args.envelope, 'sent:' .. args.key, args.admission
 
@@ -16,6 +16,8 @@ local q = use_mailbox()
 if not q then
   return { 'stale', {}, 0 }
 end
+
+keep_history(q)
 
 local earlier = recall(q, key)
 if earlier then
@@ -44,6 +46,7 @@ if passed then
   if limits_of(q).enforce ~= false then
     local message = admission == 'ordinary' and { id = args.key, stored = '\0' .. envelope }
     count_refusal(q, passed, 1, message)
+    note_refused(q.keys.meta, 1, nil, nil, args.node)
     return finish(q, 'refused', refusal_details(q, send, passed))
   end
   count(q, 'would_refuse', 1)
