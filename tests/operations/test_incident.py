@@ -28,7 +28,7 @@ def test_a_worker_reports_its_runs_and_its_leases(project, ledger, monkeypatch, 
         task.delay()
     project.work.delay("slow", 0.2)
     ledger.open_gate("open")
-    project.worker("-n", "one@here", pool=pool, concurrency=1)
+    worker = project.worker(pool=pool, concurrency=1)
     project.wait_until_drained()
     stuck, behind = project.hold.delay("stuck"), project.note.delay()
     wait_for(lambda: [one.started for one in leases.leases(project.app, "celery")] in STARTS)
@@ -43,8 +43,8 @@ def test_a_worker_reports_its_runs_and_its_leases(project, ledger, monkeypatch, 
     assert any(point.wait for point in history(project.app, "celery").points)
     held = {one.task_id: one for one in leases.leases(project.app, "celery")}
     assert [(one.task, one.holder, one.started) for one in (held[stuck.id], held[behind.id])] == [
-        ("hold", "one@here", True),
-        ("note", "one@here", False),
+        ("hold", worker.name, True),
+        ("note", worker.name, False),
     ]
     assert project.status().overdue_leases == 0
 
