@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import time
 from typing import Any
 
-from celery.exceptions import Ignore, Retry
+from celery.exceptions import Ignore, Retry, TimeLimitExceeded
 
 from celery_watermarks.store.facts.reports import Outcome
 from celery_watermarks.transport.consumer.message import Message
@@ -31,9 +31,11 @@ def on_return(request: Any, callback: Callable[..., Any], outcome: Any, **kwargs
 
 def note_error(request: Any, exc_info: Any, failure: Failure | None) -> None:
     """An error that the task expects, or with which it replaces itself, is a success."""
+    if isinstance(error := error_in(exc_info), TimeLimitExceeded):
+        return  # `Request.on_timeout` has noted it.
     if failure:
         note(request, "succeeded" if failure.is_expected else "failed")
-    elif isinstance(error := error_in(exc_info), Retry | Ignore):
+    elif isinstance(error, Retry | Ignore):
         note(request, "retried" if isinstance(error, Retry) else "succeeded")
 
 

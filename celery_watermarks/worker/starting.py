@@ -46,7 +46,8 @@ class StartingPool(BasePool):  # type: ignore[misc]
             isinstance(request, BuryingRequest) or _adopt(request, options)
         ):
             return super().apply_async(target, *args, **options)
-        options["callback"] = partial(runs.on_return, request, options["callback"])
+        if callback := options.get("callback"):
+            options["callback"] = partial(runs.on_return, request, callback)
         if in_process := pools.kind_of(self) in pools.IN_PROCESS:
             target = partial(tracer.call_tracer, request, target)
         if request.task.acks_late and not message.is_suspect:

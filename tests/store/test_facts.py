@@ -59,7 +59,10 @@ def test_history_has_each_minute_with_only_producers_and_then_only_workers(clock
     counts = [(p.depth, p.sent, p.refused, p.acknowledged, p.buried) for p in points]
     assert counts == [(5, 5, 1, 0, 0), *[(5, 0, 0, 0, 0)] * 2, (5, 0, 0, 2, 0), (3, 0, 0, 0, 1)]
     assert [round(point.oldest_age) for point in points] == [59, 119, 179, 239, 240]
-    assert [point.wait and point.wait.p50 for point in points[2:4]] == [None, pytest.approx(180, 0.1)]
+    assert [point.wait and point.wait.p50 for point in points[2:4]] == [
+        None,
+        pytest.approx(180, 0.1),
+    ]
     (hour,) = past(queue, WEEK).points
     assert (hour.depth, hour.sent, hour.acknowledged, hour.buried) == (5, 5, 2, 1)
 
@@ -76,6 +79,7 @@ def test_a_stall_in_which_no_process_runs_shows_all_the_same(clock, flowing):
     assert points[0].oldest_age == pytest.approx(DAY, abs=2 * MINUTE)
 
 
+@pytest.mark.heavy
 def test_history_is_small_however_long_a_queue_is_busy_and_goes_once_it_is_idle(
     clock, flowing, client
 ):
@@ -178,7 +182,9 @@ def test_burials_are_drain_and_failures_and_a_paused_queue_does_not_drain(clock,
     queue.send_many(100)
     clock(10 * MINUTE)
     for _ in range(10):
-        queue.store.leasing.settle(leasing.burial(one, Death("failed")) for one in queue.ask(5).leases)
+        queue.store.leasing.settle(
+            leasing.burial(one, Death("failed")) for one in queue.ask(5).leases
+        )
         clock(1)
 
     status = queue.status()

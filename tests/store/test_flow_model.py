@@ -24,7 +24,7 @@ from celery_watermarks.store.peeking import held_in
 
 QUEUE = "q"
 FAR_OFF = 10**13
-FIXED_PARTS = {"meta", "recent", "dead", "letters", "untold", "throttles"}
+FIXED_PARTS = {"history", "meta", "recent", "dead", "letters", "untold", "throttles"}
 SLOTS = {"all": 2, "each": 1}
 
 tasks = st.sampled_from(["a", "a", "b"])

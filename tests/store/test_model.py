@@ -26,7 +26,7 @@ MARKS = {
     "dropping": {"hard": HARD, "ceiling": CEILING, "overflow": "drop-head"},
 }
 FAR_OFF = 10**13
-FIXED_PARTS = {"meta", "recent", "dead", "letters", "untold"}
+FIXED_PARTS = {"history", "meta", "recent", "dead", "letters", "untold"}
 
 queues = st.sampled_from(list(MARKS))
 

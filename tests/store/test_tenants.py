@@ -127,5 +127,5 @@ def test_a_tenant_with_nothing_in_the_queue_takes_no_memory(flowing):
 
     queue.claim(done=queue.claim())
 
-    assert queue.parts() == {"meta", "recent"}
+    assert queue.parts() == {"meta", "recent", "history"}
     assert not queue.client.hexists(queue.key("meta"), "flow")
