@@ -16,7 +16,7 @@
 --     `d` redelivered, `r` revoked, `s` a suspect, `c` charged with a start, `g` its grace is over,
 --     `k` held to a throttle or an ordering key.
 --   {'stale', {}}: the queue's limits need resolving.
---include queue ready lease acknowledge drain history save
+--include queue ready lease acknowledge drain save
 
 local MOST_BYTES_AT_ONCE = 4000000
 local MOST_UNCHARGED_LAPSES = 2
@@ -76,7 +76,8 @@ end
 if not is_current(q, args.epoch, args.transient_ms) then
   return { 'stale', {} }
 end
-if q.held > 0 then
+if q.held > 0 and math.abs(now - q.sampled_at) >= HISTORY_SAMPLE_MS then
+  --include history
   keep_history(q)
 end
 -- Most messages that flow control lets go here are taken here, and need wake nobody.

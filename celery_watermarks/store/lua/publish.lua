@@ -147,7 +147,7 @@ local function overflow(q, send, passed)
 
   --include refusal
   if not is_paced then
-    note_saturation(q, passed)
+    note_saturation(q, send, passed)
     if not (args.will_wait and passed.can_fit) then
       local amount = math.max(#q.incoming, send.messages)
       count_refusal(q, passed, amount, policy_applies and q.incoming[1])

@@ -6,7 +6,7 @@
 --include queue ready lease drain
 
 local function keep_history(q)
-  if (now >= q.sampled_at + 1000 or now < q.sampled_at) and q.epoch then
+  if q.epoch and math.abs(now - q.sampled_at) >= HISTORY_SAMPLE_MS then
     --include facts/sample facts/points facts/refused
     local sample = next_sample(q)
     add_to_points(q, sample)

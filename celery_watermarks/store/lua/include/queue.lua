@@ -9,6 +9,9 @@ local function announce(q, kind, amount, mark, detail)
   events[#events + 1] = { kind, q.position, amount, mark or 0, detail or '' }
 end
 
+-- How long after `sampled_at` the next sample is due: see include/history.lua.
+local HISTORY_SAMPLE_MS = 1000
+
 -- The field `pass` of `meta`: see include/pass.lua.
 local PASS = '<dddddddd'
 

@@ -42,7 +42,7 @@ if passed and passed.reason == 'dead' then
 end
 if passed then
   --include refusal
-  note_saturation(q, passed)
+  note_saturation(q, send, passed)
   if limits_of(q).enforce ~= false then
     local message = admission == 'ordinary' and { id = args.key, stored = '\0' .. envelope }
     count_refusal(q, passed, 1, message)
