@@ -12,12 +12,13 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import click
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from celery_watermarks.records import Override
+from celery_watermarks import units
+from celery_watermarks.records import Allowance, Override, ThrottleStatus
 from celery_watermarks.wording import printable as printable
 
 T = TypeVar("T")
@@ -41,6 +42,12 @@ def app_of(ctx: click.Context) -> Any:
     return app
 
 
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were typed. The word `none` becomes `None`, which lifts a limit."""
+    typed = {key: value for key, value in options.items() if value is not None}
+    return {key: None if str(value).lower() == "none" else value for key, value in typed.items()}
+
+
 def failure(error: Exception) -> click.ClickException:
     """One line, whatever a server has said."""
     return click.ClickException(printable(" ".join(str(error).splitlines())))
@@ -56,11 +63,19 @@ def first_of(found: Iterable[T], limit: int) -> Iterator[list[T]]:
 
 
 def print_json(value: object, indent: int | None = 2) -> None:
-    click.echo(json.dumps(value, default=_plain, indent=indent))
+    click.echo(json.dumps(_plain(value), indent=indent))
 
 
 def _plain(value: Any) -> object:
-    return value.isoformat() if isinstance(value, datetime) else dataclasses.asdict(value)
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, Allowance):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.isoformat() if isinstance(value, datetime) else value
 
 
 def print_table(
@@ -74,22 +89,32 @@ def print_table(
         table.add_column(heading, justify="right" if is_numeric else "left")
     for row, colour in zip(listed, colours or [None] * len(listed), strict=True):
         # As `Text`, or Rich would take square brackets in users' text for its markup.
-        table.add_row(*(Text(_cell(value)) for value in row), style=colour)
-    _print(table)
+        table.add_row(*(Text(cell(value)) for value in row), style=colour)
+    print_drawn(table)
+
+
+def print_rows(
+    rows: Sequence[Mapping[str, object]],
+    colours: Sequence[str | None] = (),
+    only_if_used: Sequence[str] = (),
+) -> None:
+    """Each row has its cells by heading. Some columns are left out if they would be empty."""
+    headings = [h for h in rows[0] if h not in only_if_used or any(row[h] for row in rows)]
+    print_table(headings, ([row[heading] for heading in headings] for row in rows), colours)
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
     table = Table.grid(Column(), Column(), padding=(0, 2))
     for name, value in fields.items():
-        text = printable(value) if isinstance(value, str) and value else _cell(value)
+        text = printable(value) if isinstance(value, str) and value else cell(value)
         table.add_row(Text(printable(name)), Text(text))
-    _print(table)
+    print_drawn(table)
 
 
-def _print(table: Table) -> None:
-    console = Console(width=_CONSOLE_WIDTH)
+def print_drawn(drawn: RenderableType, console: Console | None = None) -> None:
+    console = console or Console(width=_CONSOLE_WIDTH)
     with console.capture() as captured:
-        console.print(table)
+        console.print(drawn)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
@@ -112,17 +137,48 @@ def progress(*, shown: bool = True) -> Progress:
     )
 
 
-def moment(utc: datetime) -> str:
-    return f"{utc:%Y-%m-%d %H:%M:%S}Z"
+def utc(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, timezone.utc)
+
+
+def time_taken(seconds: float) -> str:
+    """For a wait or a run, which may be far under a second."""
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.{int(seconds < 0.00995)}f} ms"
+    return f"{seconds:.1f} s" if seconds < 10 else units.duration(seconds)
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S}Z"
+
+
+def changes_text(override: Override) -> str:
+    limits = ", ".join(f"{key}={value}" for key, value in override.limits.items())
+    return f"{limits} on {override.pattern!r}"
 
 
 def override_text(override: Override) -> str:
-    limits = ", ".join(f"{key}={value}" for key, value in override.limits.items())
-    ends = moment(datetime.fromtimestamp(override.ends_at, timezone.utc))
-    return f"{limits} on {override.pattern!r} until {ends}"
+    return f"{changes_text(override)} until {moment(utc(override.ends_at))}"
 
 
-def _cell(value: object) -> str:
+def allowance_text(allowance: Allowance) -> str:
+    rate, concurrency, burst = allowance
+    parts = []
+    if rate is not None:
+        unit, length = ("s", 1) if rate >= 1 else ("m", 60) if rate * 60 >= 1 else ("h", 3600)
+        parts.append(f"{rate * length:g}/{unit}" + f" in bursts of {burst:,}" * (burst > 1))
+    if concurrency is not None:
+        parts.append(f"{concurrency:,} at once")
+    return ", ".join(parts) or "no limit"
+
+
+def throttle_text(throttle: ThrottleStatus) -> str:
+    text = f"{throttle.name!r}: {allowance_text(throttle.allowance)}"
+    ends_at = throttle.override_ends_at
+    return f"{text}, overridden until {moment(utc(ends_at))}" if ends_at else text
+
+
+def cell(value: object) -> str:
     if value is None or value == "":
         return "-"
     if isinstance(value, bool):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import timedelta
 
 from celery import Celery
@@ -20,3 +21,8 @@ def history(app: Celery, queue: str, seconds: float | timedelta = 3600) -> Histo
     check_exists(app, queue)
     length = values.seconds("A history's length", seconds, least=1)
     return read(apps.link_of(app).store.session, queue, length)
+
+
+def histories(app: Celery, queues: Iterable[str], seconds: float) -> dict[str, History]:
+    """The same, for queues that are known to exist."""
+    return {queue: read(apps.link_of(app).store.session, queue, seconds) for queue in queues}

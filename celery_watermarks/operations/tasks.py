@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Sequence
+
 from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.operations.queues import check_exists, queue_names
-from celery_watermarks.records import TaskStatus
+from celery_watermarks.records import QueueStatus, TaskStatus
 from celery_watermarks.store.facts import tasks
 
 
@@ -16,8 +19,27 @@ def task_statuses(app: Celery, queue: str | None = None) -> list[TaskStatus]:
 
     The deepest come first, and then the busiest. Only workers of this release report runs.
     """
-    check_exists(app, *([] if queue is None else [queue]))
-    store = apps.link_of(app).store
-    names = [queue] if queue is not None else queue_names(app)
-    names = [name for name in names if not name.startswith(MAILBOX_PREFIX)]
-    return tasks.statuses(store.session, store.queues.describe(names, apps.limits_when_new(app)))
+    if queue is not None:
+        check_exists(app, queue)
+    names = queue_names(app) if queue is None else [queue]
+    return tasks_of(app, apps.link_of(app).store.queues.describe(names, apps.limits_when_new(app)))
+
+
+def tasks_of(app: Celery, queues: Sequence[QueueStatus]) -> list[TaskStatus]:
+    """The same, for queues that have just been read."""
+    with_tasks = [queue for queue in queues if not queue.name.startswith(MAILBOX_PREFIX)]
+    return tasks.statuses(apps.link_of(app).store.session, with_tasks)
+
+
+def doubt_about(app: Celery, task: str) -> str | None:
+    """Words for a name that the app does not have. It imports the app's tasks to know."""
+    try:
+        app.loader.import_default_modules()
+    except Exception as error:
+        return f"Importing the app's tasks raised {type(error).__name__}, so {task!r} is unchecked."
+    if task.strip() in app.tasks:
+        return None
+    endings = [name for name in app.tasks if name.endswith(f".{task}")]
+    close = endings or difflib.get_close_matches(task, apps.own_tasks(app), n=1)
+    remedy = f"Did you mean {close[0]!r}?" if close else "`watermarks top --by task` lists names."
+    return f"This app has no task {task!r}. {remedy}"

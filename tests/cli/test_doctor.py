@@ -43,7 +43,7 @@ def test_a_sound_setup_passes_and_a_flaw_sets_the_exit_code(make_project, client
         client.config_set("maxmemory-policy", "allkeys-lru")
         flawed = project.watermarks("doctor")
 
-    assert [line.split()[0] for line in sound.stdout.splitlines()] == ["ok"] * 10
+    assert [line.split()[0] for line in sound.stdout.splitlines()] == ["ok"] * 12
     assert [sound.exit_code, *codes, flawed.exit_code] == [0, 0, 1, 1]
     assert flawed.stdout.startswith("error    eviction")
     assert "Remedy: Set maxmemory-policy to noeviction" in flawed.stdout

@@ -35,8 +35,12 @@ def test_a_worker_reports_its_runs_and_its_leases(project, ledger, monkeypatch, 
 
     counts = {name: (one.runs, one.failures) for name, one in tasks().items() if one.runs}
     assert counts == {
-        **{"hold": (3, 0), "fail": (1, 1), "opted_out": (1, 1)},
-        **{"expected": (1, 0), "retry_twice": (3, 0), "work": (1, 0)},
+        "hold": (3, 0),
+        "fail": (1, 1),
+        "opted_out": (1, 1),
+        "expected": (1, 0),
+        "retry_twice": (3, 0),
+        "work": (1, 0),
     }
     assert 0.18 < tasks()["work"].run_time.p50 < 60
     assert 0 < tasks()["work"].wait.p50 < 600

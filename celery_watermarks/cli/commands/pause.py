@@ -9,8 +9,11 @@ from celery_watermarks.cli import output, pausing
 
 @click.command("pause")
 @pausing.queues_argument
+@pausing.tasks_option
 @output.json_option
 @click.pass_context
-def command(ctx: click.Context, queues: tuple[str, ...], as_json: bool) -> None:
-    """Stop workers claiming from queues. Sends are accepted, and control tasks run."""
-    pausing.set_paused(ctx, queues, True, as_json)
+def command(
+    ctx: click.Context, queues: tuple[str, ...], tasks: tuple[str, ...], as_json: bool
+) -> None:
+    """Stop workers claiming from queues, or claiming one task. Sends are still accepted."""
+    pausing.set_paused(ctx, queues, tasks, True, as_json)

@@ -21,6 +21,24 @@ _CLEARED = {
 }
 
 
+class _Weights(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    name = "weights"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).lower() == "none":
+            return value
+        # A tenant's name may have an equals sign too.
+        pairs = [pair.rpartition("=") for pair in str(value).split(",")]
+        if not all(tenant.strip() for tenant, _, _ in pairs):
+            self.fail(f"{value!r} is no list of weights. Give one such as acme=3,trial=0.5.")
+        return {tenant.strip(): weight for tenant, _, weight in pairs}
+
+
+class _Wait(Duration):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if str(value).lower() == "none" else super().convert(value, param, ctx)
+
+
 @click.command("set")
 @click.argument("pattern", required=False)
 @click.option("--soft", metavar="N|none")
@@ -33,6 +51,10 @@ _CLEARED = {
 @click.option("--count-scheduled/--no-count-scheduled", default=None)
 @click.option("--max-dead", metavar="N")
 @click.option("--max-dead-bytes", metavar="SIZE")
+@click.option("--soft-wait", type=_Wait(), metavar="DURATION|none")
+@click.option("--hard-wait", type=_Wait(), metavar="DURATION|none")
+@click.option("--tenant-hard", metavar="N|none")
+@click.option("--tenant-weights", type=_Weights(), metavar="TENANT=WEIGHT,...|none")
 @click.option("--for", "seconds", type=Duration(), help="When it ends.  [default: 1h]")
 @click.option("--clear", is_flag=True, help="Remove the override, or else the stored pattern.")
 @output.json_option
@@ -50,11 +72,7 @@ def command(
 
     PATTERN is a queue's name or a glob. Without arguments, list the overrides.
     """
-    limits = {
-        key: None if str(value).lower() == "none" else value
-        for key, value in options.items()
-        if value is not None
-    }
+    limits = output.given(options)
     if clear and (limits or seconds is not None):
         raise click.UsageError("--clear takes no limits and no --for.")
     if pattern is None and (clear or limits or seconds is not None):

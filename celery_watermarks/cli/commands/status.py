@@ -15,7 +15,8 @@ from celery import Celery
 from celery_watermarks.cli import output
 from celery_watermarks.cli.status_table import print_statuses
 from celery_watermarks.errors import StoreUnavailable, WatermarksError
-from celery_watermarks.operations.queues import describe, memory_in_use, queue_names
+from celery_watermarks.operations.overview import Overview, overview
+from celery_watermarks.operations.queues import memory_in_use, queue_names
 from celery_watermarks.records import QueueStatus, State
 
 _UNREADABLE = 3
@@ -32,7 +33,9 @@ _UNREADABLE = 3
     help="Seconds between the readings of --watch.",
 )
 @click.option(
-    "--check", is_flag=True, help="Exit with 0 for ok, 1 for soft, 2 for saturated, 3 for unknown."
+    "--check",
+    is_flag=True,
+    help="Exit with 0 for ok, 1 for soft, 2 for saturated or failing, 3 for unknown.",
 )
 @output.json_option
 @click.pass_context
@@ -53,36 +56,40 @@ def command(
             _watch(app, names, interval, as_json)
         return
     try:
-        statuses, memory = describe(app, names), memory_in_use(app)
+        found, memory = overview(app, names), memory_in_use(app)
         unknown = sorted(set(queues) - set(queue_names(app))) if queues else []
     except WatermarksError as error:
         output.failure(error).show()
         ctx.exit(_UNREADABLE if check else 1)
     if as_json:
-        output.print_json({"queues": statuses, "memory": memory})
+        output.print_json({**vars(found), "memory": memory})
     else:
-        print_statuses(statuses, memory)
+        print_statuses(found, memory)
     for name in unknown:
         click.echo(f"Redis has no queue {name!r} yet.", err=True)
     if check:
-        ctx.exit(max((get_args(State).index(queue.state) for queue in statuses), default=0))
+        ctx.exit(max(map(_exit_code, found.queues), default=0))
+
+
+def _exit_code(queue: QueueStatus) -> int:
+    return get_args(State).index("saturated" if queue.failing else queue.state)
 
 
 def _watch(app: Celery, names: Sequence[str] | None, interval: float, as_json: bool) -> None:
     while True:
-        reading: list[QueueStatus] | str
+        reading: Overview | str
         try:
-            reading = describe(app, names)
+            reading = overview(app, names)
         except StoreUnavailable as error:
             reading = output.failure(error).message
         if as_json:
-            output.print_json({"error" if isinstance(reading, str) else "queues": reading}, None)
+            output.print_json({"error": reading} if isinstance(reading, str) else reading, None)
         else:
             _redraw(reading)
         time.sleep(interval)
 
 
-def _redraw(reading: list[QueueStatus] | str) -> None:
+def _redraw(reading: Overview | str) -> None:
     if sys.stdout.isatty():
         click.clear()
     click.echo(output.moment(datetime.now(timezone.utc)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from celery import Celery
 
 from celery_watermarks import apps
-from celery_watermarks.operations.doctor import agreement, fleet, neighbours, servers
+from celery_watermarks.operations.doctor import agreement, fleet, holdups, neighbours, servers
 from celery_watermarks.operations.doctor.findings import CHECKS, Finding
 from celery_watermarks.operations.queues import describe
 
@@ -20,6 +20,8 @@ def examine(app: Celery) -> list[Finding]:
         *fleet.check_dead_letters(queues),
         *fleet.check_acks(app),
         *fleet.check_consumers(app, queues),
+        *holdups.check_leases(app, queues),
+        *holdups.check_tasks(queues, stored),
         *fleet.check_stock_keys(app, queues),
         *fleet.check_bindings(app, queues),
         *neighbours.check(app),

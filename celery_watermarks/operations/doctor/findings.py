@@ -14,6 +14,8 @@ CHECKS = {
     "dead_letters": "No queue's dead letters are past their marks.",
     "acks": "Tasks are acknowledged after they have run.",
     "consumers": "Every queue in use has a consumer.",
+    "leases": "No lease is far older than its task's usual run.",
+    "tasks": "No task is paused, and no queue's tasks keep failing.",
     "stock_keys": "No messages wait in the stock transport's keys.",
     "bindings": "No queue that nothing consumes is bound to an exchange.",
     "neighbours": "No other package takes the broker's URL for its own.",
