@@ -42,6 +42,75 @@ groups:
           summary: A message has been ready in queue {{ $labels.queue }} for over 15 minutes.
           description: Add workers, or resume the queue if it is paused.
 
+      - alert: WatermarksLongWait
+        expr: >-
+          max by (job, queue) (celery_watermarks_queue_expected_wait_seconds)
+          > (
+            max by (job, queue) (celery_watermarks_queue_soft_wait_seconds)
+            or max by (job, queue) (celery_watermarks_queue_hard_wait_seconds) / 2
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: New work in queue {{ $labels.queue }} waits longer than its mark allows.
+          description: Add workers, or find what is slow with `watermarks top --by task`.
+
+      - alert: WatermarksTenantRefused
+        expr: max by (job, queue, tenant) (celery_watermarks_tenant_refused_recently) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Queue {{ $labels.queue }} keeps refusing tenant {{ $labels.tenant }}.
+          description: See `watermarks top --by tenant`. Bulk work should be sent with feed.
+
+      - alert: WatermarksBlockedBacklog
+        expr: >-
+          max by (job, queue) (celery_watermarks_queue_messages{state="blocked"})
+          > 0.4 * max by (job, queue) (celery_watermarks_queue_hard_mark)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Blocked work holds over 40% of queue {{ $labels.queue }}, and is refused at half.
+          description: '`watermarks peek --state blocked` shows what it waits for.'
+
+      - alert: WatermarksTasksFailing
+        expr: max by (job, queue) (celery_watermarks_queue_failing) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The tasks of queue {{ $labels.queue }} keep failing.
+          description: Find which with `watermarks top --by task`, and pause it with `pause --task`.
+
+      - alert: WatermarksOverdueLease
+        expr: max by (job, queue) (celery_watermarks_queue_overdue_leases) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A task of queue {{ $labels.queue }} is taking far longer than it usually does.
+          description: '`watermarks leases` names its worker, and can release it.'
+
+      - alert: WatermarksTaskPaused
+        expr: max by (job, task) (celery_watermarks_task_paused_seconds) > 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: Task {{ $labels.task }} has been paused for over an hour.
+          description: Its messages are piling up. End the pause with `watermarks resume --task`.
+
+      - alert: WatermarksThrottleStopped
+        expr: max by (job, queue, throttle) (celery_watermarks_throttle_concurrency) == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Throttle {{ $labels.throttle }} has let no task start for an hour.
+          description: End its override with `watermarks throttles NAME --clear`.
+
       - alert: WatermarksDeadLettersRising
         expr: max by (job, queue, reason) (increase(celery_watermarks_buried_total[15m])) > 0
         labels:

@@ -12,9 +12,8 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from celery_watermarks import apps, archives, values
-from celery_watermarks.metrics import families
+from celery_watermarks.metrics import breakdowns, families, series
 from celery_watermarks.metrics.readers import Reader
-from celery_watermarks.metrics.series import read_series
 from celery_watermarks.outbox import storage
 
 DEFAULT_TIMEOUT = 8.0
@@ -41,7 +40,7 @@ class WatermarksCollector(Collector):
             values.refuse("WatermarksCollector's first argument", app, "a Celery app")
         self._app = app
         self._timeout = values.seconds("timeout", timeout, least=0.1)
-        self._redis = Reader("Redis", partial(read_series, app))
+        self._redis = Reader("Redis", partial(series.read, app))
         self._database = Reader("the database", partial(_read_tables, app))
 
     def describe(self) -> Iterator[Metric]:
@@ -49,6 +48,7 @@ class WatermarksCollector(Collector):
         yield families.gauge("up", _UP, 0)
         yield families.gauge("database_up", _DATABASE_UP, 0)
         yield from families.of_queues({})
+        yield from breakdowns.of_paused_tasks({})
         yield from families.of_dead_letters({}, {})
         yield from families.of_outbox(storage.Backlog(0, 0, 0))
 
@@ -58,13 +58,14 @@ class WatermarksCollector(Collector):
         of_database = self._database.start() if has_database else None
         # An outbox may feed another broker, and is then all that there is to read.
         has_redis = apps.uses_watermarks(self._app) or not has_database
-        fleet = self._redis.result(self._redis.start(), deadline) if has_redis else None
+        reading = self._redis.result(self._redis.start(), deadline) if has_redis else None
         tables = self._database.result(of_database, deadline) if of_database else None
 
-        yield families.gauge("up", _UP, (fleet if has_redis else tables) is not None)
-        if fleet is not None:
-            yield from families.of_queues(fleet)
-            yield from families.of_dead_letters(fleet, tables.archived if tables else {})
+        yield families.gauge("up", _UP, (reading if has_redis else tables) is not None)
+        if reading is not None:
+            yield from families.of_queues(reading.fleet)
+            yield from breakdowns.of_paused_tasks(reading.paused_tasks)
+            yield from families.of_dead_letters(reading.fleet, tables.archived if tables else {})
         if has_database:
             yield families.gauge("database_up", _DATABASE_UP, tables is not None)
         if tables and tables.outbox:

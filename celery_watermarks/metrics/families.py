@@ -1,24 +1,21 @@
-"""Every metric's name and meaning."""
+"""The name and the meaning of each metric of a queue, and of the outbox."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
 from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from celery_watermarks.limits import MAILBOX_PREFIX
-from celery_watermarks.metrics.series import Series
+from celery_watermarks.metrics import breakdowns
+from celery_watermarks.metrics.building import PREFIX, Fleet, Samples, by_queue
 from celery_watermarks.operations.queues import unattended
 from celery_watermarks.outbox.storage import Backlog
 from celery_watermarks.records import REASONS, Admission, QueueStatus, State
 from celery_watermarks.store.tallies import INGRESS_BYTES, OTHER
-
-PREFIX = "celery_watermarks_"
-
-Fleet = Mapping[str, Series]
-Samples = Iterable[tuple[tuple[str, ...], float]]
 
 _SUMS: dict[str, tuple[str, Callable[[QueueStatus], float]]] = {
     "queue_depth": ("Messages that count against the marks.", lambda q: q.depth),
@@ -35,19 +32,40 @@ _SUMS: dict[str, tuple[str, Callable[[QueueStatus], float]]] = {
     ),
     "ingress_bytes_per_second": ("Bytes accepted, smoothed.", lambda q: q.ingress_byte_rate),
     "ingress_messages_per_second": ("Messages accepted, smoothed.", lambda q: q.ingress_rate),
-    "drain_messages_per_second": ("Messages acknowledged, smoothed.", lambda q: q.drain_rate),
+    "drain_messages_per_second": (
+        "Messages acknowledged or buried, smoothed.",
+        lambda q: q.drain_rate,
+    ),
+    "refused_messages_per_second": ("Messages refused, smoothed.", lambda q: q.refusal_rate),
+    "failed_tasks_per_second": ("Tasks that fail for good, smoothed.", lambda q: q.failure_rate),
+    "queue_failing": ("1 while its tasks keep failing.", lambda q: q.failing),
+    "queue_overdue_leases": (
+        "Leases that are far older than their task's usual run.",
+        lambda q: q.overdue_leases,
+    ),
+}
+_HIGHEST = {
+    "queue_oldest_age_seconds": ("How long the oldest ready message has waited.", "oldest_age"),
+    "queue_saturation_ratio": ("How much of the nearer hard mark is used.", "saturation"),
+    "queue_expected_wait_seconds": ("How long the ready work will take.", "expected_wait"),
+    "queue_oldest_lease_age_seconds": ("Since the oldest lease's claim.", "oldest_lease_age"),
 }
 _MARKS = {
     "queue_soft_mark": ("The depth at which an episode opens.", "soft"),
     "queue_hard_mark": ("The depth at which ordinary sends are refused.", "hard"),
     "queue_hard_mark_bytes": ("The size past which ordinary sends are refused.", "hard_bytes"),
     "queue_ceiling": ("The depth at which sends from tasks are refused.", "ceiling"),
+    "queue_soft_wait_seconds": ("The wait at which an episode opens.", "soft_wait"),
+    "queue_hard_wait_seconds": ("The wait past which ordinary sends are refused.", "hard_wait"),
+    "queue_tenant_hard_mark": ("The cap on one tenant's depth.", "tenant_hard"),
 }
 _COUNTERS = {
     "accepted": ("Messages stored, exempt ones included.", "accepted"),
     "refused": ("Messages refused at a mark, or at maxmemory.", "refused"),
     "would_refuse": ("Messages that only `enforce: false` let in.", "would_refuse"),
     "acknowledged": ("Messages acknowledged.", "acknowledged"),
+    "merged": ("Repeats merged into a message that was waiting.", "merged"),
+    "failed": ("Tasks that failed for good, as their workers report.", "failed"),
     "redelivered": ("Messages made ready again after a lease ended.", "redelivered"),
     "purged": ("Messages deleted by a purge.", "purged"),
     "episodes": ("Episodes opened.", "episodes"),
@@ -76,19 +94,6 @@ def gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(PREFIX + name, meaning, value=value)
 
 
-def _family(
-    kind: type[GaugeMetricFamily | CounterMetricFamily],
-    name: str,
-    meaning: str,
-    samples: Samples,
-    *more_labels: str,
-) -> Metric:
-    family = kind(PREFIX + name, meaning, labels=("queue", *more_labels))
-    for labels, value in samples:
-        family.add_metric(labels, value)
-    return family
-
-
 def of_queues(fleet: Fleet) -> Iterator[Metric]:
     total = sum(queue.depth for series in fleet.values() for queue in series.queues)
     yield gauge("backlog", "The depth of all queues together.", total)
@@ -96,6 +101,7 @@ def of_queues(fleet: Fleet) -> Iterator[Metric]:
     yield from _splits(fleet)
     yield from _counters(fleet)
     yield from _nodes(fleet)
+    yield from breakdowns.of_queues(fleet)
 
 
 def of_dead_letters(fleet: Fleet, archived: Mapping[str, int]) -> Iterator[Metric]:
@@ -103,7 +109,7 @@ def of_dead_letters(fleet: Fleet, archived: Mapping[str, int]) -> Iterator[Metri
     held = Counter({(label, "redis"): sum(q.dead for q in s.queues) for label, s in fleet.items()})
     for queue, letters in archived.items():
         held[label_of.get(queue, OTHER), "archive"] += letters
-    yield _family(GaugeMetricFamily, "dead_letters", "Dead letters held.", held.items(), "store")
+    yield by_queue(GaugeMetricFamily, "dead_letters", "Dead letters held.", held.items(), "store")
 
 
 def of_outbox(backlog: Backlog) -> Iterator[Metric]:
@@ -116,16 +122,12 @@ def of_outbox(backlog: Backlog) -> Iterator[Metric]:
 def _levels(fleet: Fleet) -> Iterator[Metric]:
     for name, (meaning, read) in _SUMS.items():
         sums = (((label,), sum(map(read, series.queues))) for label, series in fleet.items())
-        yield _family(GaugeMetricFamily, name, meaning, sums)
+        yield by_queue(GaugeMetricFamily, name, meaning, sums)
     for name, (meaning, field) in _MARKS.items():
         marks = (((label,), getattr(s.only, field)) for label, s in fleet.items() if s.only)
-        yield _family(GaugeMetricFamily, name, meaning, (m for m in marks if m[1] is not None))
-    ages = _highest(fleet, lambda queue: queue.oldest_age)
-    meaning = "How long the oldest ready message has waited."
-    yield _family(GaugeMetricFamily, "queue_oldest_age_seconds", meaning, ages)
-    shares = _highest(fleet, lambda queue: queue.saturation)
-    meaning = "How much of the nearer hard mark is used."
-    yield _family(GaugeMetricFamily, "queue_saturation_ratio", meaning, shares)
+        yield by_queue(GaugeMetricFamily, name, meaning, (m for m in marks if m[1] is not None))
+    for name, (meaning, field) in _HIGHEST.items():
+        yield by_queue(GaugeMetricFamily, name, meaning, _highest(fleet, attrgetter(field)))
 
 
 def _highest(fleet: Fleet, read: Callable[[QueueStatus], float | None]) -> Samples:
@@ -138,15 +140,15 @@ def _splits(fleet: Fleet) -> Iterator[Metric]:
     messages = (
         ((label, state), sum(getattr(queue, state) for queue in series.queues))
         for label, series in fleet.items()
-        for state in ("ready", "leased", "scheduled")
+        for state in ("ready", "blocked", "leased", "scheduled")
     )
-    yield _family(GaugeMetricFamily, "queue_messages", "Messages by state.", messages, "state")
+    yield by_queue(GaugeMetricFamily, "queue_messages", "Messages by state.", messages, "state")
     states = (
         ((label, state), sum(queue.state == state for queue in series.queues))
         for label, series in fleet.items()
         for state in get_args(State)
     )
-    yield _family(GaugeMetricFamily, "queue_state", "1 for the state it is in.", states, "state")
+    yield by_queue(GaugeMetricFamily, "queue_state", "1 for the state it is in.", states, "state")
 
 
 def _counters(fleet: Fleet) -> Iterator[Metric]:
@@ -155,14 +157,14 @@ def _counters(fleet: Fleet) -> Iterator[Metric]:
     for table, some in ((_COUNTERS, fleet), (_MAILBOX_COUNTERS, mailboxes)):
         for name, (meaning, counter) in table.items():
             totals = (((label,), series.counters[counter]) for label, series in some.items())
-            yield _family(CounterMetricFamily, name, meaning, totals)
+            yield by_queue(CounterMetricFamily, name, meaning, totals)
     for name, (meaning, split_by, counters) in _SPLIT_COUNTERS.items():
         parts = (
             ((label, part), series.counters[counter])
             for label, series in fleet.items()
             for part, counter in counters.items()
         )
-        yield _family(CounterMetricFamily, name, meaning, parts, split_by)
+        yield by_queue(CounterMetricFamily, name, meaning, parts, split_by)
 
 
 def _nodes(fleet: Fleet) -> Iterator[Metric]:
@@ -176,8 +178,8 @@ def _nodes(fleet: Fleet) -> Iterator[Metric]:
             totals[label, inflow.node] += inflow.total_bytes
             rates[label, inflow.node] += inflow.byte_rate
     meaning = "Bytes accepted from a producing node."
-    yield _family(CounterMetricFamily, "node_ingress_bytes", meaning, totals.items(), "node")
+    yield by_queue(CounterMetricFamily, "node_ingress_bytes", meaning, totals.items(), "node")
     meaning = "Bytes accepted from a producing node, smoothed."
-    yield _family(
+    yield by_queue(
         GaugeMetricFamily, "node_ingress_bytes_per_second", meaning, rates.items(), "node"
     )

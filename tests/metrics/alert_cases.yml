@@ -125,3 +125,69 @@ tests:
     interval: 1m
     promql_expr_test:
       - {expr: *blind, eval_time: 4m, exp_samples: [{labels: '{}', value: 1}]}
+
+  - name: a long wait goes by the soft mark, or else by half of the hard one
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_queue_expected_wait_seconds{job="j",queue="a"}', values: 40x10}
+      - {series: 'celery_watermarks_queue_hard_wait_seconds{job="j",queue="a"}', values: 60x10}
+      - {series: 'celery_watermarks_queue_expected_wait_seconds{job="j",queue="b"}', values: 40x10}
+      - {series: 'celery_watermarks_queue_soft_wait_seconds{job="j",queue="b"}', values: 50x10}
+      - {series: 'celery_watermarks_queue_hard_wait_seconds{job="j",queue="b"}', values: 60x10}
+      - {series: 'celery_watermarks_queue_expected_wait_seconds{job="j",queue="c"}', values: 999x10}
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WatermarksLongWait",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *queue_a
+
+  - name: one burst of a tenant's refusals does not fire
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_tenant_refused_recently{job="j",queue="a",tenant="t"}', values: 9x20}
+      - {series: 'celery_watermarks_tenant_refused_recently{job="j",queue="b",tenant="t"}', values: _x10 9x5}
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WatermarksTenantRefused",alertstate="firing"})
+        eval_time: 16m
+        exp_samples: *queue_a
+
+  - name: blocked work near its half of the hard mark
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_queue_messages{job="j",queue="a",state="blocked"}', values: 45x10}
+      - {series: 'celery_watermarks_queue_hard_mark{job="j",queue="a"}', values: 100x10}
+      - {series: 'celery_watermarks_queue_messages{job="j",queue="b",state="blocked"}', values: 10x10}
+      - {series: 'celery_watermarks_queue_messages{job="j",queue="b",state="ready"}', values: 80x10}
+      - {series: 'celery_watermarks_queue_hard_mark{job="j",queue="b"}', values: 100x10}
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WatermarksBlockedBacklog",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *queue_a
+
+  - name: failing tasks and overdue leases fire once they have lasted
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_queue_failing{job="j",queue="a"}', values: 1x10}
+      - {series: 'celery_watermarks_queue_failing{job="j",queue="b"}', values: 0x4 1 1 0}
+      - {series: 'celery_watermarks_queue_overdue_leases{job="j",queue="a"}', values: 2x10}
+      - {series: 'celery_watermarks_queue_overdue_leases{job="j",queue="b"}', values: 0x3 1x3}
+    promql_expr_test:
+      - expr: count by (queue) (ALERTS{alertname="WatermarksTasksFailing",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *queue_a
+      - expr: count by (queue) (ALERTS{alertname="WatermarksOverdueLease",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *queue_a
+
+  - name: a paused task and a stopped throttle fire after an hour
+    interval: 1m
+    input_series:
+      - {series: 'celery_watermarks_task_paused_seconds{job="j",task="t"}', values: 0+60x70}
+      - {series: 'celery_watermarks_throttle_concurrency{job="j",queue="a",throttle="crm"}', values: 0x70}
+      - {series: 'celery_watermarks_throttle_concurrency{job="j",queue="b",throttle="crm"}', values: 2x70}
+    promql_expr_test:
+      - expr: &paused count by (task) (ALERTS{alertname="WatermarksTaskPaused",alertstate="firing"})
+        eval_time: 59m
+      - {expr: *paused, eval_time: 62m, exp_samples: [{labels: '{task="t"}', value: 1}]}
+      - expr: count by (queue) (ALERTS{alertname="WatermarksThrottleStopped",alertstate="firing"})
+        eval_time: 62m
+        exp_samples: *queue_a

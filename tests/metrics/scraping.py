@@ -1,11 +1,15 @@
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.request import urlopen
 
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
+from celery_watermarks import QueueSaturated, apps
 from celery_watermarks.metrics import WatermarksCollector
+from celery_watermarks.operations import control
+from celery_watermarks.records import Allowance
+from celery_watermarks.store.facts import reports
 from devtools.servers import HOST
 
 
@@ -24,6 +28,17 @@ class Scrape(dict):
 
     def named(self, name):
         return {key[1:]: value for key, value in self.items() if key[0] == name}
+
+
+def add_flow_control(project):
+    """Gives a full default queue a refused tenant, a throttle, a paused task and some runs."""
+    store = apps.link_of(project.app).store
+    with suppress(QueueSaturated):
+        project.app.send_task("noop", tenant="acme")
+    store.throttles.declare("celery", {"crm": Allowance(10, 2)}, ["crm"], 1)
+    control.pause_task(project.app, "echo")
+    runs = reports.Runs(["succeeded", "failed"], [1, 1], [4, 4])
+    reports.send(store.session, "worker", {"celery": reports.Report({"noop": runs})})
 
 
 def _registry_of(project, timeout=60):

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry
 from celery_watermarks import ConfigurationError, Mailbox, QueueSaturated
 from celery_watermarks.metrics import WatermarksCollector
 from celery_watermarks.operations import control
-from tests.metrics.scraping import Scrape, fetch, scrape, scraper, start_exporter
+from tests.metrics.scraping import Scrape, add_flow_control, fetch, scrape, scraper, start_exporter
 from tests.support.burying import bury
 from tests.support.waiting import wait_for
 
@@ -57,6 +57,36 @@ def test_the_figures_of_a_full_queue_with_no_worker(make_project, client):
     assert found["queue_oldest_age_seconds", "celery"] > 0
     assert found["node_ingress_bytes_total", "celery", "web-1"] > size
     assert not {"cmdstat_scan", "cmdstat_keys"} & set(client.info("commandstats"))
+
+
+def test_flow_control_and_runs_are_reported_for_the_foremost_few(make_project):
+    project = make_project({"*": {"hard": 1000, "hard_wait": 600, "tenant_hard": 3}})
+    for n in range(20):
+        project.app.send_task(f'task "{n}"\n', tenant=f"tenant {n}")
+    for _ in range(2):
+        project.app.send_task("noop", tenant="acme", ordering_key=1)
+        project.app.send_task("noop", tenant="acme", unique_key=1)
+    add_flow_control(project)
+
+    found = scrape(project)
+
+    expected = {
+        ("queue_messages", "blocked"): 1,
+        ("queue_hard_wait_seconds",): 600,
+        ("queue_tenant_hard_mark",): 3,
+        ("merged_total",): 1,
+        ("failed_total",): 1,
+        ("tenant_depth", "acme"): 3,
+        ("tenant_refused_recently", "acme"): 1,
+        ("task_depth", "noop"): 3,
+        ("task_failures_total", "noop"): 1,
+        ("task_run_time_seconds", "99", "noop"): pytest.approx(4, 0.1),
+        ("queue_wait_seconds", "50"): pytest.approx(1, 0.1),
+        ("throttle_starts_per_second", "crm"): 10,
+    }
+    assert {key: found[(key[0], "celery", *key[1:])] for key in expected} == expected
+    assert (len(found.named("tenant_depth")), len(found.named("task_depth"))) == (5, 10)
+    assert (found["paused_tasks"], list(found.named("task_paused_seconds"))) == (1, [("echo",)])
 
 
 def test_redeliveries_trims_and_what_is_not_enforced(make_project):

@@ -14,7 +14,7 @@ from celery_watermarks.outbox import Backlog, storage
 from devtools import REPOSITORY
 from devtools.processes import end, spawn
 from devtools.servers import HOST, free_port
-from tests.metrics.scraping import fetch, serving
+from tests.metrics.scraping import add_flow_control, fetch, serving
 from tests.support.waiting import wait_for
 
 CASES = Path(__file__).with_name("alert_cases.yml")
@@ -34,8 +34,11 @@ class StuckOutbox:
 
 @pytest.fixture
 def project(make_project, monkeypatch):
-    project = make_project({"*": {"soft": 2, "hard": 3, "hard_bytes": "1MB"}})
+    marks = {"soft": 2, "hard": 3, "hard_bytes": "1MB", "soft_wait": 600, "hard_wait": 900}
+    project = make_project({"*": marks})
+    project.app.send_task("noop", tenant="acme")
     project.fill()
+    add_flow_control(project)
     monkeypatch.setattr(storage, "_storage", StuckOutbox())
     return project
 
@@ -67,7 +70,8 @@ def test_a_scrape_passes_promtool_and_has_what_the_rules_and_the_manual_name(
 
     assert run.returncode == 0, run.stdout + run.stderr
     exported = set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
-    assert set(METRIC.findall(rules.read_text())) <= exported
+    dashboard = project.watermarks("exporter", "--print", "dashboard").stdout
+    assert set(METRIC.findall(rules.read_text() + dashboard)) <= exported
     for name in exported:
         assert f"`{name.removeprefix('celery_watermarks_')}`" in MANUAL.read_text()
 
@@ -113,9 +117,12 @@ def test_every_query_has_an_answer_in_a_real_prometheus(project, ask):
     answers = {
         panel["title"]: [values(target["expr"]) for target in panel["targets"]]
         for panel in dashboard["panels"]
+        # It needs workers that are busy.
+        if panel["title"] != "Expected wait and marks"
     }
 
     assert answers["Depth and marks"] == [[3], [2], [3]]
+    assert answers["Deepest tenants"] == [[1]]
     assert answers["Outbox rows"] == [[3], [1]]
     choices = [
         ask(f"label/{label}/values", **{"match[]": filled(selector)})

@@ -8,6 +8,9 @@ from kombu import Queue
 
 from celery_watermarks import apps
 from celery_watermarks.operations import control
+from celery_watermarks.operations.history import history
+from celery_watermarks.operations.leases import leases, release
+from celery_watermarks.operations.tasks import task_statuses
 from celery_watermarks.store import catalog
 from celery_watermarks.store.redis.server import command
 from tests.metrics.scraping import scrape
@@ -29,6 +32,12 @@ def test_orders_scrapes_and_retirement(start, make_project, monkeypatch):
         control.override(project.app, "job-*", {"hard": 1}, 600)
         assert [project.fill(queue) for queue in QUEUES] == [1] * 8
         control.pause(project.app, "job-0")
+        past = history(project.app, "job-3")
+        assert (sum(point.refused for point in past.points), len(past.overrides)) == (1, 1)
+        assert [task.depth for task in task_statuses(project.app)] == [1] * 8
+        with project.app.connection() as connection:
+            assert Queue("job-2")(connection).get()
+            assert release(project.app, "job-2", leases(project.app, "job-2")[0].id)
         for _ in range(4):
             connection = stack.enter_context(project.app.connection())
             stack.enter_context(connection.Consumer([Queue("job-1")]))
