@@ -143,14 +143,14 @@ class QueueSaturated(NotStored):
             )
         if self.reason == "wait":
             return (
-                f"{refused}: it would wait for longer than 'hard_wait', {self.limit:g} s. "
-                f"{retry}, add workers, or raise the limit."
+                f"{refused}: it would wait for longer than the {self.limit:g} s that 'hard_wait' "
+                f"or 'soft_wait' allows it. {retry}, add workers, or raise the limit."
             )
         if self.reason == "blocked":
             return (
                 f"{refused} that would be blocked by a throttle, an ordering key or a paused task, "
-                f"since blocked work holds {self.limit} places already, which is half of 'hard'. "
-                f"{retry}, or raise 'hard'. `celery watermarks peek` shows what it waits for."
+                f"and blocked work may hold half of 'hard', {self.limit} places, which tenants "
+                f"share. {retry}, or raise 'hard'. `celery watermarks peek` shows what blocks it."
             )
         setting = f"its {self.reason!r} limit"
         unit = " bytes" if self.reason.endswith("bytes") else ""

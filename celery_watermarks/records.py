@@ -99,6 +99,11 @@ class Flow(NamedTuple):
     debounce_ms: int = 0
     throttles: tuple[ThrottleUse, ...] = ()
 
+    @property
+    def needs_order(self) -> bool:
+        """It must reach Redis after the earlier ones of its key. The last of repeats wins."""
+        return bool(self.ordering_key or self.unique_key)
+
 
 @dataclass(slots=True)
 class Outgoing:

@@ -20,8 +20,8 @@ from celery_watermarks.records import ThrottleUse
 Key = Callable[[Call], str]
 
 SPILL_BREAKS_ORDER = (
-    "on_saturated='spill' cannot be used with an ordering key, since a later task could overtake "
-    "one that was spilled. Use 'wait', or send every task of that key through the outbox."
+    "on_saturated='spill' cannot be used with an ordering key or a unique key, since a later task "
+    "could overtake one that was spilled. Use 'wait', or send all of that key through the outbox."
 )
 _KEYED_BY = ("tenant_by", "ordered_by", "unique_by")
 _CACHE = "_watermarks_flow_options"
@@ -48,7 +48,8 @@ class FlowOptions:
         self._throttle_keys = [
             key_by(f"by of throttle {throttle.name!r}", throttle.by) for throttle in self.throttles
         ]
-        if self.ordering_key and getattr(task_class, "on_saturated", None) == "spill":
+        spills = getattr(task_class, "on_saturated", None) == "spill"
+        if spills and (self.ordering_key or self.unique_key):
             raise ConfigurationError(f"Task {task_class.name!r}: {SPILL_BREAKS_ORDER}")
 
     def throttle_uses(self, call: Call) -> tuple[ThrottleUse, ...]:

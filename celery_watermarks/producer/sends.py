@@ -99,7 +99,7 @@ def send_task(original: Send, app: Celery, /, *args: Any, **options: Any) -> Any
             else outages.waiting_for_redis(app, sender.admission)
         ):
             if policy == "spill":
-                if flow and flow.ordering_key and not sender.admission.exempt:
+                if flow and flow.needs_order and not sender.admission.exempt:
                     raise ConfigurationError(flow_options.SPILL_BREAKS_ORDER)
                 return _send_or_spill(
                     sender, partial(send, {**options, "on_saturated": "raise"}), using

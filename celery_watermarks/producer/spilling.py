@@ -38,7 +38,7 @@ class SpillingBatch(Batch):
         if self.committed:
             return
         held = (message for messages in self.messages.values() for message in messages)
-        if self.may_spill and any(message.flow and message.flow.ordering_key for message in held):
+        if self.may_spill and any(message.flow and message.flow.needs_order for message in held):
             raise ConfigurationError(flow_options.SPILL_BREAKS_ORDER)
         if (sender := context.innermost()) and sender.hold and not sender.is_call:
             sender.hold.held.append(Held(self))

@@ -58,7 +58,7 @@ def keys_of(flow: Flow | None, task: str) -> str:
         if flow.debounce_ms:
             keys["debounce"] = flow.debounce_ms
     if uses := flow.throttles:
-        # A gate that has a key comes first: few others wait there, and it is the likelier to bar.
+        # A gate that has a key comes first: few others wait there, or lose by a reservation.
         ranked = sorted(uses, key=lambda use: (not use.key, use.name))
         keys["gates"] = list(dict.fromkeys(throttle_gate(use.name, use.key) for use in ranked))
         keys["line"] = _digest(24, flow.tenant, task, keys["gates"])

@@ -15,7 +15,7 @@ from celery_watermarks.errors import (
     UnsupportedStore,
 )
 from celery_watermarks.records import Admission, Outgoing, Producer
-from celery_watermarks.store import flows, refusals
+from celery_watermarks.store import flows, refusals, revocations
 from celery_watermarks.store.catalog import Catalog
 from celery_watermarks.store.memory import FRESH_SECONDS, memory_at
 from celery_watermarks.store.parts import by_queue, judged_with_first, later_rows, split
@@ -318,16 +318,20 @@ class Publishing:
                 raise refusals.at_limit(names[reply[2] - 1], reply[4:])
             if reply[0] == b"merged":
                 raise RunMerged(names[reply[2] - 1])
+            if reply[0] == b"look up":
+                arguments["looked_up"] += revocations.look_up(session, reply[2])
             if reply[0] == b"stale":
                 self._catalog.register(names[reply[2] - 1])
 
     def _keys(self, publish: Script, messages: Sequence[Outgoing], queues: list[str]) -> list[Any]:
         session = self._session
         keys: list[Any] = [key for q in queues for key in session.keys.of_queue(q, publish.parts)]
-        if any(message.idempotency_key for message in messages):
+        if any(m.idempotency_key or (m.flow and m.flow.unique_key) for m in messages):
+            is_sharded = session.server.endpoint.is_sharded
+            keys.append(keys[0] if is_sharded else session.keys.revoked)
             # Keys in a slot of their own could not be used up in the same step as the store.
             own = session.keys.of_queue(queues[0], ("key_tasks", "key_expiry"))
-            keys += own if session.server.endpoint.is_sharded else session.keys.idempotency
+            keys += own if is_sharded else session.keys.idempotency
         return keys
 
     def _arguments(
@@ -346,6 +350,8 @@ class Publishing:
             "queues": [self._share(own, mode.wants_pass) for own in queues.values()],
             "messages": [_row(message) for message in in_turn],
             "flows": flows.rows(in_turn),
+            "sees_revocations": not self._session.server.endpoint.is_sharded,
+            "looked_up": [],
             "later": later_rows(list(queues), later),
         }
 

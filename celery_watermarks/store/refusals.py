@@ -16,14 +16,19 @@ SOONEST_RETRY = 1.0
 LATEST_RETRY = 60.0
 # Finding what holds the memory asks about every queue, which a flood of refusals must not.
 _HOLDERS_SECONDS = 5.0
+_ADVICE = {
+    b"cap": "That share is fixed by 'tenant_hard', which you can raise.",
+    b"pause": "Its task is paused: `celery watermarks resume --task` lets those messages run.",
+    b"pace": "Paced work keeps to 'soft_wait', or to half of 'hard_wait'.",
+}
 
 
 def at_limit(queue: str, outcome: Sequence[Any]) -> QueueSaturated:
     """Reads the details of `lua/include/refusal.lua`. `used` and `adding` are in the `unit`."""
-    reason, depth, limit, can_fit, unit, used, adding, drain_rate, tenant = outcome
+    reason, depth, limit, can_fit, unit, used, adding, drain_rate, tenant, cause = outcome
     # Coming back for the last free place invites another refusal, so aim for a tenth free.
     excess = used + adding - 0.9 * limit
-    if reason == b"dead":
+    if reason == b"dead" or cause == b"pause":
         wait = LATEST_RETRY
     elif reason == b"wait":
         # With no estimate there is only the age of the oldest, which says nothing of its end.
@@ -31,9 +36,9 @@ def at_limit(queue: str, outcome: Sequence[Any]) -> QueueSaturated:
         wait = round(min(max(wait, SOONEST_RETRY) * random.uniform(1, 1.5), LATEST_RETRY), 1)
     else:
         share = min(excess / max(used, 1), 1)
-        wait = _retry_after(share * (used if unit == b"messages" else depth), float(drain_rate))
-    named = tenant.decode(errors="replace") or None
-    return QueueSaturated(queue, depth, limit, reason.decode(), wait, bool(can_fit), "", named)
+        wait = _retry_after(share * (depth if unit == b"bytes" else used), float(drain_rate))
+    named, advice = tenant.decode(errors="replace") or None, _ADVICE.get(cause, "")
+    return QueueSaturated(queue, depth, limit, reason.decode(), wait, bool(can_fit), advice, named)
 
 
 def at_maxmemory(session: Session, catalog: Catalog, queue: str, counted: int) -> QueueSaturated:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.store.redis.server import command, evaluate
 from celery_watermarks.store.scripts import script
 from celery_watermarks.store.session import Session
@@ -37,6 +38,16 @@ def read(session: Session, task_ids: Sequence[str]) -> set[str]:
     ask = command("ZMSCORE", session.keys.revoked, *task_ids)
     times = session.server.run(ask) if task_ids else ()
     return {task_id for task_id, at in zip(task_ids, times, strict=True) if at}
+
+
+def look_up(session: Session, task_ids: Sequence[bytes]) -> list[dict[str, object]]:
+    """For a publish on a Cluster, which would merge repeats into these tasks."""
+    try:
+        times = session.server.run(command("ZMSCORE", session.keys.revoked, *task_ids))
+    except StoreUnavailable:
+        # Their master is away. A repeat that is not merged only runs once more.
+        times = [True] * len(task_ids)
+    return [{"task_id": id, "is_revoked": bool(at)} for id, at in zip(task_ids, times, strict=True)]
 
 
 def any_are_fresh(session: Session) -> bool:

@@ -54,6 +54,8 @@ def test_blocked_work_takes_half_of_the_hard_mark_at_most(blocking):
     with pytest.raises(QueueSaturated, match="would be blocked") as refusal:
         queue.send(**blocked)
     assert (refusal.value.reason, refusal.value.limit) == ("blocked", 10)
+    assert ("resume --task" in str(refusal.value)) == ("task" in blocked)
+    assert queue.fill(fields={"due_ms": in_ms(60)}, **blocked) == 0
     queue.send(admission="continuation", **blocked)
     queue.send("free", ordering_key="other")
     queue.send("plain")
@@ -269,3 +271,74 @@ def test_a_throttled_line_does_not_mix_priorities_that_got_their_keys_late(flowi
         queue.store.leasing.settle([leasing.keying(queue.leases[name].pop(0), keyed)])
 
     assert queue.claim() == ["high"]
+
+
+def test_many_keys_behind_one_rate_are_blocked_before_any_worker_has_asked(flowing):
+    queue = flowing(hard=20)
+
+    for account in range(11):
+        queue.send(throttles=throttle(rate=HOURLY) + throttle("each", str(account), concurrency=2))
+
+    assert (queue.status().ready, queue.status().blocked) == (1, 10)
+
+
+def test_a_sender_without_the_code_is_refused_once_its_task_has_blocked_half(flowing):
+    queue = flowing(hard=20)
+    queue.fill(11)
+    queue.claim()
+    for lease in queue.leases.pop(""):
+        queue.store.leasing.settle([leasing.keying(lease, queue.message(ordering_key="k"))])
+    queue.store.publishing._passes.clear()
+
+    assert queue.fill() == 0
+    assert queue.fill(task="other") == 9
+
+
+def test_a_task_that_needs_two_busy_throttles_gets_them(flowing):
+    queue, started = flowing(), []
+    slots = {name: throttle(name, concurrency=1) for name in "ab"}
+    for name in "ab":
+        queue.send_many(20, name, task=name, throttles=slots[name])
+    queue.claim()
+    queue.send("both", task="both", tenant="x", throttles=slots["a"] + slots["b"])
+
+    for name in "ab" * 8:
+        started += queue.claim(done=[name] if queue.leases[name] else []) + queue.claim()
+
+    assert "both" in started
+    assert sorted(queue.claim(done=["both"])) == ["a", "b"]
+
+
+def test_nothing_is_merged_into_a_revoked_task(flowing):
+    queue = flowing()
+    queue.send("revoked", unique_key="u")
+    queue.store.queues.revoke(["revoked"])
+
+    assert queue.send("second", unique_key="u") == []
+    assert queue.send("third", unique_key="u") == ["second"]
+    revocations.bring_forward(queue.store.session, [QUEUE])
+    assert queue.send("fourth", unique_key="u") == ["second"]
+
+
+def test_a_merge_keeps_the_head_of_its_order_and_what_the_outbox_is_promised(flowing):
+    queue = flowing(hard=2, overflow="drop-head")
+    keys = {"ordering_key": "k", "unique_key": "u"}
+    queue.send("first", throttles=throttle(key="x", concurrency=1), **keys)
+    queue.send("second", ordering_key="k")
+
+    queue.send("repeat", "outbox", throttles=throttle(key="y", concurrency=1), **keys)
+
+    assert queue.fill(1, task="other") == 0
+    assert queue.claim() == ["first"]
+
+
+def test_repeats_cannot_grow_past_the_ceiling(flowing):
+    queue = flowing(hard_bytes=1000)
+    queue.send("first", unique_key="u")
+    repeat = queue.message("again", unique_key="u")
+
+    repeat.envelope += b"x" * 1500
+    assert queue.store.publishing.publish([repeat]) == ["first"]
+    repeat.envelope += b"x" * 1500
+    with pytest.raises(QueueSaturated, match="hard_bytes"):
+        queue.store.publishing.publish([repeat])

@@ -129,3 +129,33 @@ def test_a_tenant_with_nothing_in_the_queue_takes_no_memory(flowing):
 
     assert queue.parts() == {"meta", "recent", "history"}
     assert not queue.client.hexists(queue.key("meta"), "flow")
+
+
+def test_a_tenant_keeps_its_turn_at_a_throttle_when_busy_workers_ask_in_between(flowing):
+    queue, served = flowing(), []
+    for tenant in "ab":
+        queue.send_many(20, tenant=tenant, throttles=throttle(concurrency=1))
+
+    for _ in range(12):
+        queue.claim(done=served[-1:], idle=0)
+        queue.claim(idle=0)
+        served += queue.claim(idle=1)
+
+    assert Counter(served) == {"a": 6, "b": 6}
+
+
+@pytest.mark.parametrize("admission", ["ordinary", "outbox"])
+def test_one_tenant_s_blocked_backlog_gets_no_other_refused(flowing, admission):
+    queue, slot = flowing(hard=100), throttle(concurrency=1)
+
+    queue.fill(70, admission=admission, tenant="heavy", throttles=slot)
+
+    with pytest.raises(QueueSaturated) as refusal:
+        queue.send(tenant="heavy", throttles=slot)
+    assert (refusal.value.reason, refusal.value.tenant) == ("blocked", "heavy")
+    assert queue.fill(5, tenant="light", throttles=slot) == 5
+
+
+def test_a_refusal_at_the_cap_names_it(flowing):
+    with pytest.raises(QueueSaturated, match="'tenant_hard'"):
+        flowing(tenant_hard=0).send(tenant="a")

@@ -51,7 +51,7 @@ def test_work_gets_in_as_far_as_the_workers_can_clear_it_in_time(flowing, bury):
     let_pass(queue, 2 * SLOW)
 
     assert queue.fill() == pytest.approx(51, abs=1)
-    with pytest.raises(QueueSaturated, match="longer than 'hard_wait', 605 s") as refusal:
+    with pytest.raises(QueueSaturated, match="longer than the 605 s that 'hard_wait'") as refusal:
         queue.send()
     assert (refusal.value.reason, refusal.value.can_fit) == ("wait", True)
     status = queue.status()

@@ -200,9 +200,12 @@ class OutboxPublisher(ABC):
 
 
 def ordering_key_of(outgoing: Outgoing) -> tuple[str, ...]:
-    """With the queue and the tenant within which it holds. Empty if the message has none."""
-    flow = outgoing.flow
-    return (outgoing.queue, flow.tenant, flow.ordering_key) if flow and flow.ordering_key else ()
+    """The key whose rows must keep their order, with the queue and the tenant within which it
+    holds. Empty if the message has none. A unique key's rows do too, since the last one wins."""
+    if not (flow := outgoing.flow) or not flow.needs_order:
+        return ()
+    key = [flow.ordering_key] if flow.ordering_key else [outgoing.task, flow.unique_key]
+    return (outgoing.queue, flow.tenant, *key)
 
 
 def is_routed(outgoing: Outgoing) -> bool:

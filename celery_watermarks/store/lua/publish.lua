@@ -1,7 +1,10 @@
 -- Stores messages in one or more queues: all of them, or none. Scripts do not roll back, so it
 -- reads every queue, then judges every queue, and only then stores.
 --
--- Keys: each queue's; then, if a message has an idempotency key, those of include/idempotency.lua.
+-- Keys: each queue's; then, if a message has a key, this one and those of include/idempotency.lua.
+--keys revocations  -- On a Cluster it is in another slot, and another key stands in its place.
+--args sees_revocations:flag
+--list looked_up task_id is_revoked:flag  -- Otherwise: what the caller has found there.
 --args epoch idempotency_ms:number
 --args node tau_ms:number  -- The producer. See include/ingress.lua.
 --args beat_entry  -- The digest of the beat entry that sends, or ''.
@@ -19,6 +22,7 @@
 --   {'refused', events, the queue's position, pass, the details of include/refusal.lua}
 --     `pass` is the name under which the producer may use the queue's pass, or ''.
 --   {'merged', events, position}: the queue is full, and the beat entry's last run still waits.
+--   {'look up', events, task ids}: nothing is stored until it knows whether these are revoked.
 --   {'again', events}: some room was made, and nothing stored.
 --   {'stale', {}, position}: that queue's limits need resolving.
 --include queue admission enqueue ingress episode history save
@@ -49,6 +53,26 @@ local function is_new(q, message)
   return not first
 end
 
+local revoked, to_look_up = {}, {}
+for _, one in ipairs(args.looked_up) do
+  revoked[one.task_id] = one.is_revoked
+end
+
+local function is_revoked(task_id)
+  if not args.sees_revocations and revoked[task_id] == nil then
+    to_look_up[#to_look_up + 1] = task_id
+  end
+  return revoked[task_id] or args.sees_revocations and redis.call('ZSCORE', revocations, task_id)
+end
+
+-- A repeat is lost if it is merged into a task that will be discarded. One that is larger than the
+-- first may take the queue as far as a task's own send could.
+local function may_merge(q, message, id, task_id)
+  local most = not EXEMPT[message.admission] and limits_of(q).ceiling_bytes
+  local growth = most and #message.stored - redis.call('HSTRLEN', q.keys.messages, id)
+  return not is_revoked(task_id) and not (most and growth > 0 and q.bytes + growth > most)
+end
+
 -- Returns whether a message repeats one that waits or has come before it, and so is to be merged.
 local function is_repeat(q, message)
   local unique = message.flow.keys ~= '' and flow_control(q).unique_key_of(message)
@@ -59,6 +83,8 @@ local function is_repeat(q, message)
   local earlier, id, task_id = q.first_by_key[unique], flow_control(q).holder_of(q, unique)
   if earlier then
     id, task_id = earlier.id, task_id_of(earlier.stored)
+  elseif id and not may_merge(q, message, id, task_id) then
+    id = nil
   end
   if id then
     q.repeats[#q.repeats + 1] = { message = message, id = id, task_id = task_id }
@@ -189,7 +215,8 @@ local function store(q, message)
 end
 
 local function merge_repeat(q, repeated)
-  flow_control(q).merge(q, repeated.id, repeated.task_id, repeated.message)
+  local is_exempt = EXEMPT[repeated.message.admission] or args.relayed
+  flow_control(q).merge(q, repeated.id, repeated.task_id, repeated.message, is_exempt)
   redis.call('ZREM', q.keys.expiring, repeated.id)
   set_expiry(q, repeated.id, repeated.message.expires)
   count(q, 'merged', 1)
@@ -206,6 +233,9 @@ for position = 1, #args.queues do
   keep_history(q)
   gather(q, share, gathered)
   queues[position], gathered = q, gathered + share.messages
+end
+if to_look_up[1] then
+  return { 'look up', events, to_look_up }
 end
 
 for position = 1, #queues do

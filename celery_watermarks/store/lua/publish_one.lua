@@ -13,7 +13,7 @@ if not fits then
   --include pausing facts/refused
   redis.call('HSET', keys.meta, 'full_at', digits(now))
   note_refused(keys.meta, 1, nil, task_name_of(args.message), string.sub(args.lately, #'lately:' + 1))
-  return { 'hard', held, hard, 1, 'messages', held, 1, tostring(drain_rate), '' }
+  return { 'hard', held, hard, 1, 'messages', held, 1, tostring(drain_rate), '', '' }
 end
 local q = store_message()
 if not q then

@@ -11,7 +11,7 @@
 --   `ignores_dead` true if it may pass that mark
 -- A limit that it would pass is a table of `reason`, `limit`, how much is `used` of that and what
 -- the send is `adding`, the `unit` of those, and `can_fit`: whether an empty queue would take it.
--- A `tenant` is the one whose share that is.
+-- A `tenant` is the one whose share that is. A `cause` says more: see store/refusals.py.
 --include queue flow_control
 
 -- The admissions that are never judged.
@@ -45,7 +45,7 @@ local function passes(q, send, reason, limit, unit, adding, spared)
   if not limit or adding == 0 then
     return nil
   end
-  local used = unit == 'bytes' and q.bytes or depth(q)
+  local used = unit == 'bytes' and q.bytes or unit == 'blocked' and q.flow.blocked or depth(q)
   -- Even a tenant that held everything would be within its share.
   if used + adding <= (send.tenants and SHARE_OF_ROOM * (limit - used - adding) or limit) then
     return nil
@@ -67,7 +67,7 @@ local function passes_cap(q, send, cap, most)
     local own, more = flow_control(q).held_by(q, tenant.name, 'messages'), math.min(tenant.messages, most)
     if more > 0 and own + more > cap then
       local passed = passing('tenant', cap, 'messages', own, more, tenant.name)
-      passed.is_cap = true
+      passed.cause = 'cap'
       return passed
     end
   end
@@ -120,11 +120,16 @@ local function passes_pace(q, send, limits)
   return passed
 end
 
--- Blocked work may take half of the hard mark, and must leave the rest to work that can run.
+-- Blocked work may take half of the hard mark, and must leave the rest to work that can run. Tenants
+-- share that half as they do the whole.
 local function passes_blocked(q, send, limits)
-  local most = limits.hard and math.ceil(limits.hard / 2)
-  if most and q.flow.blocked >= most and flow_control(q).would_block(q, send.first) then
-    return passing('blocked', most, 'messages', q.flow.blocked, 1)
+  local most, tenant = limits.hard and math.ceil(limits.hard / 2), send.first.flow and send.first.flow.tenant
+  local one = { admission = 'ordinary', tenants = (tenant or '') ~= '' and { { name = tenant, blocked = 1 } } }
+  local passed = passes(q, one, 'blocked', most, 'blocked', 1, 'overdrawn')
+  local cause = passed and flow_control(q).would_block(q, send.first)
+  if cause then
+    passed.reason, passed.limit, passed.cause = 'blocked', most, cause
+    return passed
   end
 end
 
@@ -132,7 +137,11 @@ local function passes_wait(q, send, seconds)
   --include waiting
   local first = send.first
   local wait, is_estimate = wait_beyond(q, seconds * 1000, first.lane, first.flow and first.flow.tenant or '')
-  return wait and passing('wait', seconds * 1000, is_estimate and 'ms' or 'age', wait, 0)
+  local passed = wait and passing('wait', seconds * 1000, is_estimate and 'ms' or 'age', wait, 0)
+  if passed and send.admission == 'paced' then
+    passed.cause = 'pace'
+  end
+  return passed
 end
 
 -- The limit that the send would pass, or nothing if it is admitted.
@@ -163,8 +172,9 @@ local function passed_limit(q, send)
     passed = passed or passes_hard(q, send, limits, math.min(send.messages, 1), send.first_bytes)
       or ceiling
   end
-  if passed or not send.first or send.first.due > now then
+  if passed or not send.first then
     return passed
   end
-  return q.flow and passes_blocked(q, send, limits) or wait and passes_wait(q, send, wait)
+  return q.flow and passes_blocked(q, send, limits)
+    or wait and send.first.due <= now and passes_wait(q, send, wait)
 end

@@ -7,7 +7,7 @@ local MOST_DROPPED_AT_ONCE, MOST_TENANTS_TRIED = 100, 10
 local function victims(q, send, passed)
   if not (q.flow and q.flow.tenanted > 0) then
     return { '' }
-  elseif passed.tenant and (passed.is_cap or passed.unit == 'bytes') then
+  elseif passed.tenant and (passed.cause == 'cap' or passed.unit == 'bytes') then
     return { passed.tenant }
   end
   local function depth_of(tenant)

@@ -18,7 +18,9 @@ end
 -- Writes the queue's pass, if it can have one. Returns whether that would serve the next such send.
 local function issue_pass(q, admission, has_tenant, maxmemory)
   local limits = limits_of(q)
-  if q.paused_tasks or q.ttl then
+  -- With a paused task, or much that is blocked, a send has to be asked whether it would be too.
+  if q.paused_tasks or q.ttl or limits.hard and q.flow and q.flow.blocked >= limits.hard / 3 then
+    revoke_pass(q)
     return false
   end
   local hard, hard_bytes = limits.hard or NEVER, limits.hard_bytes or NEVER

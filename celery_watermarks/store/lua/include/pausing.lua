@@ -21,9 +21,13 @@ local function is_paused(q, gate)
   return q.paused_tasks and string.find(q.paused_tasks, gate, 1, true) ~= nil
 end
 
+local function task_digest_of(message)
+  local name = message ~= '' and task_name_of(message)
+  return name and string.sub(redis.sha1hex(name), 1, GATE_LENGTH - 1) or nil
+end
+
 -- The gate of a message's task, if that is paused.
 local function pause_on(q, message)
-  local name = message ~= '' and task_name_of(message)
-  local gate = name and 'P' .. string.sub(redis.sha1hex(name), 1, GATE_LENGTH - 1)
-  return gate and is_paused(q, gate) and gate
+  local gate = 'P' .. (task_digest_of(message) or '?')
+  return is_paused(q, gate) and gate
 end

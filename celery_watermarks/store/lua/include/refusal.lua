@@ -6,7 +6,7 @@
 -- One that any sender would have got also sets `full_at`, so that the queue still reads as saturated
 -- in the moments between an ack and the send that takes its place.
 local function note_saturation(q, send, passed)
-  if passed.can_fit and passed.reason ~= 'dead' and not passed.is_cap then
+  if passed.can_fit and passed.reason ~= 'dead' and passed.cause ~= 'cap' then
     open_episode(q)
     local is_its_own = passed.tenant or passed.reason == 'blocked' or passed.reason == 'wait' and send.tenants
     if not is_its_own then
@@ -34,5 +34,5 @@ end
 local function refusal_details(q, send, passed)
   local held, tenant = depth(q), tenant_refused(send, passed)
   return passed.reason, held, passed.limit, passed.can_fit and 1 or 0, passed.unit, passed.used,
-    passed.adding, tostring(drain_rate(q)), tenant
+    passed.adding, tostring(drain_rate(q)), tenant, passed.cause or ''
 end

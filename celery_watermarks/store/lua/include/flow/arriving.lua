@@ -21,18 +21,23 @@ local function new_entry(message, place, exempt)
     tenant = tenant ~= '' and tenant or nil, size = #message.stored,
     credit = tenant ~= '' and message.credit or nil, due = message.due > now and message.due or nil,
     gates = keys.gates, line = keys.line and lane_name(keys.line, rank),
-    order = keys.order, unique = keys.unique,
+    order = keys.order, unique = keys.unique, keyed_late = message.keyed_late,
   }
+end
+
+-- A sender's numbers hold for a throttle that the queue does not have yet.
+local function store_numbers(q, keys)
+  for digest, numbers in pairs(keys.numbers or {}) do
+    if redis.call('HSETNX', q.keys.throttles, 'numbers:' .. digest, numbers) == 1 then
+      q.numbers[digest] = nil
+    end
+  end
 end
 
 local function enter(q, id, entry, keys)
   add_entry(q, id, entry)
-  if entry.gates then
-    for digest, numbers in pairs(keys.numbers) do
-      if redis.call('HSETNX', q.keys.throttles, 'numbers:' .. digest, numbers) == 1 then
-        q.numbers[digest] = nil
-      end
-    end
+  store_numbers(q, keys)
+  if entry.gates or entry.unique then
     index_by_task(q, id, entry)
   end
   if entry.unique then
@@ -60,11 +65,17 @@ local function admit(q, message, place, exempt)
   enter(q, message.id, entry, keys)
 end
 
--- It changes nothing.
+-- What would block a new message: 'pause', 'keys' or nothing. It changes nothing.
 local function would_block(q, message)
   local entry = new_entry(message)
-  return q.paused_tasks and pause_on(q, message.stored) or entry.order and head_of_order(q, entry)
-    or entry.line and (window_left(q, entry) <= 0 or closed_throttle(q, entry, true))
+  if q.paused_tasks and pause_on(q, message.stored) then
+    return 'pause'
+  elseif not (entry.order or entry.line) then
+    -- Its sender may lack the task's code, as others' did whose messages are blocked now.
+    return record(q, 'a' .. (task_digest_of(message.stored) or '')).blocked and 'keys'
+  end
+  return (entry.order and head_of_order(q, entry)
+    or entry.line and (window_left(q, entry) <= 0 or closed_throttle(q, nil, entry, true))) and 'keys'
 end
 
 local function unique_key_of(message)
@@ -91,7 +102,7 @@ local function in_place_of(entry, task_id, repeated)
 end
 
 -- Gives the message `id` the content of a repeat. It keeps its task's id, its time and its place.
-local function merge(q, id, task_id, repeated)
+local function merge(q, id, task_id, repeated, is_exempt)
   local entry, keys = edit(q, 'e' .. id), keys_of(repeated)
   local stored = in_place_of(entry, task_id, repeated)
   redis.call('HSET', q.keys.messages, id, stored)
@@ -99,25 +110,33 @@ local function merge(q, id, task_id, repeated)
   q.arriving[id] = stored
   local due = keys.debounce and entry.latest and math.min(now + keys.debounce, entry.latest) or 0
   local is_put_off = due > math.max(entry.due or 0, now)
-  entry.due = is_put_off and due or entry.due
 
+  -- It is now as safe from `drop-head` as the repeat would have been, and what it has grown by was
+  -- not judged by the hard marks.
+  local merged = new_entry(repeated, entry.place, entry.exempt or is_exempt)
+  merged.size, merged.due, merged.latest = #stored, is_put_off and due or entry.due, entry.latest
+  merged.credit = merged.tenant and (entry.credit or #stored > entry.size and 'overdrawn' or nil)
   -- Other arguments may give other keys, and it must then be held to those.
-  local rekeyed = new_entry(repeated, entry.place, entry.exempt)
-  if rekeyed.order ~= entry.order or rekeyed.line ~= entry.line then
-    rekeyed.size, rekeyed.credit, rekeyed.due, rekeyed.latest = #stored, entry.credit, entry.due, entry.latest
+  if merged.order ~= entry.order then
     forget_entry(q, id, entry)
-    enter(q, id, rekeyed, keys)
+    enter(q, id, merged, keys)
     return
+  end
+  -- One that is behind another looks at its time and its throttles when it comes to lead.
+  local moves = (is_put_off or merged.line ~= entry.line) and entry.stage ~= 'ordered'
+  if moves then
+    withdraw(q, id, entry)
   end
   if entry.tenant then
     charge_tenant(q, entry, -1)
-    entry.size = #stored
-    charge_tenant(q, entry, 1)
+    charge_tenant(q, merged, 1)
   end
-  entry.size = #stored
-  -- One that is behind another looks at its time when it comes to lead.
-  if is_put_off and entry.stage ~= 'ordered' then
-    withdraw(q, id, entry)
+  if merged.line ~= entry.line then
+    store_numbers(q, keys)
+    entry.rank, entry.gates, entry.line = merged.rank, merged.gates, merged.line
+  end
+  entry.size, entry.due, entry.credit, entry.exempt = merged.size, merged.due, merged.credit, merged.exempt
+  if moves then
     advance(q, id, entry)
   end
 end

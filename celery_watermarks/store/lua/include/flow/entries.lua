@@ -10,6 +10,8 @@
 --   `due`, `latest`  when it is due, and the latest to which a debounce may put that off
 --   `ready_at`    when it became ready, unless that was when it was sent
 --   `task_id`     once it can be found by that
+--   `misses`      how often it has got past one gate, and found another closed
+--   `keyed_late`  the digest of its task's name, if a worker had to add its keys
 --   `delivered`   it has been claimed before
 --   `revoked`     nothing may hold it back, since a worker only has to discard it
 --
@@ -40,21 +42,32 @@ local function index_by_task(q, id, entry)
   end
 end
 
+local function count_at_gates(q, entry, name, sign)
+  for i = 1, entry.gates and #entry.gates or 0 do
+    add_to(edit_gate(q, entry.gates[i]), name, sign)
+  end
+end
+
 local function count_stage(q, entry, sign)
   local stage, totals = entry.stage, q.flow
   if stage == 'ready' then
     totals.ready = totals.ready + sign
+    count_at_gates(q, entry, 'ready', sign)
   elseif stage == 'leased' then
     -- The lease is the slot, so whatever ends the one frees the other.
-    for _, gate in ipairs(entry.gates or {}) do
-      add_to(edit_gate(q, gate), 'running', sign)
-    end
+    count_at_gates(q, entry, 'running', sign)
   elseif stage == 'scheduled' then
     if entry.tenant then
       add_to(edit(q, 'h' .. entry.tenant), 'scheduled', sign)
     end
   elseif stage then
     totals.blocked = totals.blocked + sign
+    if entry.tenant then
+      add_to(edit(q, 'h' .. entry.tenant), 'blocked', sign)
+    end
+    if entry.keyed_late then
+      add_to(edit(q, 'a' .. entry.keyed_late), 'blocked', sign)
+    end
     if stage == 'gated' then
       add_to(edit_gate(q, entry.gate), 'waiting', sign)
     end

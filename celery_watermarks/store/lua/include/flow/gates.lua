@@ -2,7 +2,8 @@
 -- keys, named `G`, the digest of the throttle's name and that of the key. A paused task has one too
 -- (see include/pausing.lua).
 --
--- A gate's record counts the leases `running` and the messages `waiting` at it. For a rate it has
+-- A gate's record counts the leases `running`, the messages `waiting` at it, and those that are past
+-- it and `ready`. One start may be `reserved_for` a message, `reserved_until` a time. For a rate it has
 -- `next_at`, the one number of the generic cell rate algorithm, with the `interval` and `started_at`
 -- of the last start. It may be `closed_until` a time. `timer` is its score in the sorted set
 -- `openings`, which says when a claim must look at it: to let messages through, or to forget it.
@@ -16,6 +17,7 @@ local THROTTLE_DIGEST = 12
 -- or the delays would add up and the rate would never be reached.
 local CATCH_UP_MS, LONGEST_DELAY_MS = 10, 100
 local WIDEST_WINDOW = 1000
+local MISSES_BEFORE_RESERVING, RESERVATION_MS = 4, 60 * 1000
 
 local function exact_now()
   return clock[1] * 1000 + clock[2] / 1000
@@ -53,7 +55,8 @@ local function next_start(state, interval)
 end
 
 -- How many may start now. If none, also when one may, unless that waits for a lease to end.
-local function free_starts(q, gate)
+-- A start that is reserved is free only to the message `id`.
+local function free_starts(q, gate, id)
   if string.sub(gate, 1, 1) ~= 'G' then
     return is_paused(q, gate) and 0 or NEVER, NEVER
   end
@@ -73,6 +76,9 @@ local function free_starts(q, gate)
     local spare = math.floor(math.min(time - next_at, CATCH_UP_MS) / interval)
     free = math.min(free, math.max(numbers.burst + spare, 1))
   end
+  if (state.reserved_until or 0) > now and state.reserved_for ~= id then
+    return free - 1, state.reserved_until
+  end
   return free
 end
 
@@ -86,11 +92,40 @@ local function window_of(q, entry)
   return math.max(window, 1)
 end
 
--- The first of a message's throttles that is closed. To a newcomer, so is one at which others wait.
-local function closed_throttle(q, entry, is_newcomer)
+-- The first of a message's throttles that is closed. To a newcomer, so is one at which others wait,
+-- or whose free starts are as good as taken by those that are ready.
+local function closed_throttle(q, id, entry, is_newcomer)
   for _, gate in ipairs(entry.gates or {}) do
-    if free_starts(q, gate) == 0 or is_newcomer and record(q, 'g' .. gate).waiting then
+    local free, state = free_starts(q, gate, id), record(q, 'g' .. gate)
+    if free == 0 or is_newcomer and (state.waiting or (state.ready or 0) >= free) then
       return gate
+    end
+  end
+end
+
+-- A message that needs several busy throttles might never find them all open at once. After a few
+-- misses it reserves a start at each that comes before the closed one in its list. All lists are in
+-- one order, so two such messages cannot wait for each other.
+local function note_miss(q, id, entry, closed)
+  entry.misses = (entry.misses or 0) + 1
+  local _, opens_at = free_starts(q, closed, id)
+  local is_soon = opens_at <= now + RESERVATION_MS
+    or opens_at == NEVER and record(q, 'g' .. closed).running
+  for _, gate in ipairs(entry.misses >= MISSES_BEFORE_RESERVING and is_soon and entry.gates or {}) do
+    if gate == closed then
+      return
+    elseif (record(q, 'g' .. gate).reserved_until or 0) <= now then
+      local state = edit_gate(q, gate)
+      state.reserved_for, state.reserved_until = id, now + RESERVATION_MS
+    end
+  end
+end
+
+local function end_reservations(q, id, entry)
+  for _, gate in ipairs(entry.gates) do
+    if record(q, 'g' .. gate).reserved_for == id then
+      local state = edit_gate(q, gate)
+      state.reserved_for, state.reserved_until = nil, nil
     end
   end
 end
@@ -120,7 +155,7 @@ local function review_gate(q, gate, state)
   if state.waiting then
     local free, opens_at = free_starts(q, gate)
     return free > 0 and math.min(state.timer or now, now) or opens_at < NEVER and opens_at or nil
-  elseif not state.running then
+  elseif not (state.running or state.ready or state.reserved_for) then
     local rate = state.next_at and numbers_of(q, gate).rate
     local spent_at = math.max(rate and next_start(state, 1000 / rate) or 0, state.closed_until or 0)
     if spent_at > now then

@@ -48,11 +48,12 @@ local function let_through(q, gate, is_forced)
   local entry = entry_of(q, id)
   local other = not is_forced and closed_gate(q, id, entry)
   if not other then
-    pass_turn(q, turn, entry.place % LANE)
+    pass_turn(q, turn)
   end
   leave_rotation(q, gate, id, entry)
   if other then
-    wait_at(q, other, id, entry)
+    note_miss(q, id, entry, other)
+    wait_at(q, other, id, entry, true)
   else
     become_ready(q, id, entry)
   end
@@ -60,7 +61,7 @@ local function let_through(q, gate, is_forced)
 end
 
 -- Makes as many ready as could start at each gate that is due, or that this script has changed.
--- They reserve nothing, and the claim asks their gates again. So one that is slow to be claimed
+-- That reserves nothing, and the claim asks their gates again. So one that is slow to be claimed
 -- holds nobody up: its gate stays open, and the next claim lets another through.
 local function open_gates(q)
   local has_reviewed = false

@@ -5,6 +5,7 @@
 --   k<task>   the `id` of a task's message         g<gate>    a gate's state (gates.lua)
 --   o<key>    the `id` at the head of an order     l<line>    a throttled line (stages.lua)
 --   u<key>    the `id` that has a unique key       c..., n... a lane's and a tenant's turns (turns.lua)
+--   a<task>   how many of a task's messages got their keys late, and are `blocked`
 --
 -- A script reads each once, and `write_records` writes all that changed. A record that has become
 -- empty is deleted, so nothing is kept for a tenant or a key that has no message.

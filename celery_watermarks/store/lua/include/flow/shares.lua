@@ -7,11 +7,11 @@ local MOST_SPARED = 100
 -- `used` of a `limit`, less what tenants hold beyond their share and have on credit. `spared` says
 -- which credit: 'exempt', 'overdrawn' for that too, or 'all' as if they had everything on credit.
 local function counted_use(q, limit, used, unit, spared)
-  local totals, credits = {}, {}
+  local totals, credits, credit_unit = {}, {}, unit == 'bytes' and unit or 'messages'
   for _, tenant in ipairs(deepest_tenants(q, MOST_SPARED)) do
     local holding, total = record(q, 'h' .. tenant), held_by(q, tenant, unit)
-    local credit = spared == 'all' and total or (holding['exempt_' .. unit] or 0)
-      + (spared == 'overdrawn' and holding['overdrawn_' .. unit] or 0)
+    local credit = spared == 'all' and total or (holding['exempt_' .. credit_unit] or 0)
+      + (spared == 'overdrawn' and holding['overdrawn_' .. credit_unit] or 0)
     if credit > 0 and total > 1 then
       totals[#totals + 1], credits[#credits + 1] = total, credit
     end

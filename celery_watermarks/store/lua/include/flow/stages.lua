@@ -13,12 +13,13 @@ end
 
 local function closed_gate(q, id, entry, is_newcomer)
   return not entry.revoked and (q.paused_tasks and pause_on(q, message_of(q, id))
-    or entry.gates and closed_throttle(q, entry, is_newcomer))
+    or entry.gates and closed_throttle(q, id, entry, is_newcomer))
 end
 
-local function wait_at(q, gate, id, entry)
+-- One that `is_turned_back` had its turn, and found this gate closed. Its tenant is owed the next.
+local function wait_at(q, gate, id, entry, is_turned_back)
   set_stage(q, id, entry, 'gated', gate)
-  join_rotation(q, gate, id, entry)
+  join_rotation(q, gate, id, entry, is_turned_back)
 end
 
 local function become_ready(q, id, entry)
@@ -102,6 +103,7 @@ local function withdraw(q, id, entry, next_stage)
   end
   set_stage(q, id, entry, next_stage)
   if entry.line and (stage == 'ready' or stage == 'gated') then
+    end_reservations(q, id, entry)
     refill_window(q, entry)
   end
 end

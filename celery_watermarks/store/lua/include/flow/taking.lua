@@ -18,7 +18,7 @@ end
 local function next_ready(q, head)
   local rank = head and lane_of(head.place) * STEPS_PER_LANE
   if head then
-    ensure_turn(q, lane_name(READY, rank), '', head.place % LANE)
+    ensure_turn(q, lane_name(READY, rank), '')
   end
   while true do
     local turn = next_turn(q, READY)
@@ -47,14 +47,14 @@ local function hold_back(q, gate, id, entry, plain_entry, size)
     }
     add_entry(q, id, entry)
   end
-  wait_at(q, gate, id, entry)
+  wait_at(q, gate, id, entry, true)
 end
 
 local function start(q, id, entry, is_forced)
   for _, gate in ipairs(not is_forced and entry.gates or {}) do
     spend_start(q, gate, entry)
   end
-  entry.delivered = true
+  entry.delivered, entry.misses = true, nil
   free_unique_key(q, id, entry)
   withdraw(q, id, entry, 'leased')
 end
@@ -90,7 +90,7 @@ local function take_turns(q, claim)
       needs_idle = true
       break
     elseif claim.accept(id, entry or head, message, delivery) then
-      pass_turn(q, turn, (entry or head).place % LANE)
+      pass_turn(q, turn)
       if entry then
         start(q, id, entry, claim.is_forced)
       end

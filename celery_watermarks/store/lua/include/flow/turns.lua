@@ -27,17 +27,21 @@ local function weight_of(q, tenant)
   return weights and weights[tenant] or 1
 end
 
--- The tick of the line's first message breaks ties, so that the older goes first.
-local function turn_after(q, time, tick, tenant)
-  return string.format('%019.0f%015d', time + math.floor(STEP / weight_of(q, tenant)), tick)
+-- Of two turns at one time, the one that was given out first goes first.
+local function turn_at(q, time)
+  return string.format('%019.0f%015d', time, next_tick(q))
 end
 
--- Gives a tenant a turn, unless it has one.
-local function ensure_turn(q, lane, tenant, tick)
+local function step_of(q, tenant)
+  return math.floor(STEP / weight_of(q, tenant))
+end
+
+-- Gives a tenant a turn, unless it has one. It is the next turn if the tenant `is_owed` one.
+local function ensure_turn(q, lane, tenant, is_owed)
   local field = 'n' .. line_name(lane, tenant)
   if not record(q, field).turn then
     local own, shared = edit(q, field), edit(q, 'c' .. lane)
-    own.turn = turn_after(q, shared.clock or 0, tick, tenant)
+    own.turn = turn_at(q, (shared.clock or 0) + (is_owed and 0 or step_of(q, tenant)))
     add_to(shared, 'turns', 1)
     redis.call('ZADD', q.keys.lines, '0', 't' .. lane .. own.turn .. tenant)
   end
@@ -51,13 +55,13 @@ local function drop_turn(q, lane, tenant)
   shared.clock = shared.turns and shared.clock
 end
 
-local function join_rotation(q, rotation, id, entry)
+local function join_rotation(q, rotation, id, entry, is_owed)
   local lane, tenant, tick = lane_name(rotation, entry.rank), entry.tenant or '', entry.place % LANE
   local line = line_name(lane, tenant)
   redis.call('ZADD', q.keys.lines, '0', member_of(line, tick, id))
   add_to(edit(q, 'n' .. line), 'waiting', 1)
   add_to(edit(q, 'c' .. lane), 'waiting', 1)
-  ensure_turn(q, lane, tenant, tick)
+  ensure_turn(q, lane, tenant, is_owed)
 end
 
 local function leave_rotation(q, rotation, id, entry)
@@ -87,11 +91,11 @@ local function next_turn(q, rotation)
   return member and read_turn(rotation, member)
 end
 
--- Uses a turn up. `tick` is that of the message that is served.
-local function pass_turn(q, turn, tick)
+-- Uses a turn up.
+local function pass_turn(q, turn)
   local own = edit(q, 'n' .. turn.line)
   edit(q, 'c' .. turn.lane).clock = turn.time
-  own.turn = turn_after(q, turn.time, tick, turn.tenant)
+  own.turn = turn_at(q, turn.time + step_of(q, turn.tenant))
   redis.call('ZREM', q.keys.lines, turn.member)
   redis.call('ZADD', q.keys.lines, '0', 't' .. turn.lane .. own.turn .. turn.tenant)
 end
