@@ -30,6 +30,7 @@ nav:
       - migration.md
       - production.md
       - redis.md
+      - incident.md
       - bad-deploy.md
   - Explanation:
       - marks.md

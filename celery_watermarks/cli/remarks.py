@@ -19,8 +19,8 @@ def about(queue: QueueStatus) -> Iterator[str]:
     yield from _limits(queue)
     if trend := forecast(queue):
         yield f"{trend} at these rates"
-    yield from _causes(queue)
-    if queue.wait and queue.run_time and queue.depth:
+    yield from causes(queue)
+    if queue.wait and queue.run_time and queue.ready + queue.blocked:
         wait, run = queue.wait, queue.run_time
         yield (
             f"tasks wait {output.time_taken(wait.p50)} (p99 {output.time_taken(wait.p99)}) "
@@ -66,7 +66,7 @@ def _limits(queue: QueueStatus) -> Iterator[str]:
         yield ", ".join(marks)
 
 
-def _causes(queue: QueueStatus) -> Iterator[str]:
+def causes(queue: QueueStatus) -> Iterator[str]:
     if queue.tasks:
         yield f"holds {_deepest(queue.tasks, '~' * queue.tasks_are_sampled)}"
     if queue.tenants:

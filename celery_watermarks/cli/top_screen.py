@@ -22,15 +22,13 @@ _OTHER_LINES = 5
 
 
 def screen(view: View, overview: Overview, width: int, height: int) -> RenderableType:
-    troubles = [
-        f"{queue.name}: {remark}"
-        for queue in trouble_first(overview.queues)
-        for remark in (remarks.about(queue) if queue.state != "ok" else remarks.troubles(queue))
-    ]
+    queues = trouble_first(overview.queues)
+    troubles = [f"{q.name}: {remark}" for q in queues for remark in remarks.troubles(q)]
     troubles += [f"Task {task!r} is paused." for task in overview.paused_tasks]
+    troubles += [f"{q.name}: {why}" for q in queues if q.state != "ok" for why in remarks.causes(q)]
     room = max(height - _OTHER_LINES, 1)
     shown = view.rows[: room - min(len(troubles), room // 3)]
-    lines: list[RenderableType] = [line(_summary(overview), "bold"), Text()]
+    lines: list[RenderableType] = [line(_summary(overview, width), "bold"), Text()]
     lines.append(_table(view._replace(rows=shown), width) if shown else line("Nothing to show."))
     if len(view.rows) > len(shown):
         lines.append(line(f"and {len(view.rows) - len(shown):,} more", "dim"))
@@ -48,23 +46,26 @@ def line(text: str, style: str = "") -> Text:
     return Text(output.printable(text), style, no_wrap=True, overflow="ellipsis")
 
 
-def _summary(overview: Overview) -> str:
+def _summary(overview: Overview, width: int) -> str:
     queues = overview.queues
     counts = Counter(queue.state for queue in queues)
     states = [f"{counts[state]:,} {state}" for state in ("saturated", "soft") if counts[state]]
     if failing := sum(queue.failing for queue in queues):
         states.append(f"{failing:,} failing")
     rates = {
+        "refused": sum(queue.refusal_rate for queue in queues),
         "in": sum(queue.ingress_rate for queue in queues),
         "out": sum(queue.drain_rate for queue in queues),
-        "refused": sum(queue.refusal_rate for queue in queues),
     }
-    parts = (
+    parts = [
         f"{datetime.now(timezone.utc):%H:%M:%S}Z",
         f"{len(queues):,} queue{'s' * (len(queues) != 1)}: {', '.join(states) or 'all ok'}",
-        f"depth {sum(queue.depth for queue in queues):,}",
         *(f"{name} {rate:,.{int(rate < 10)}f}/s" for name, rate in rates.items()),
-    )
+        f"depth {sum(queue.depth for queue in queues):,}",
+    ]
+    # Half a number would mislead.
+    while len(parts) > 2 and len("  ".join(parts)) > width:
+        parts.pop()
     return "  ".join(parts)
 
 

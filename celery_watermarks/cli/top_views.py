@@ -56,7 +56,7 @@ _OF_TENANTS = (
 def trouble_first(queues: Sequence[QueueStatus]) -> list[QueueStatus]:
     def urgency(q: QueueStatus) -> tuple[object, ...]:
         is_stuck = bool(q.paused or unattended(q) or q.overdue_leases)
-        return (q.state == "saturated", q.failing, q.refusal_rate > 0, q.state == "soft", is_stuck)
+        return (q.state == "saturated", q.failing, _refuses(q), q.state == "soft", is_stuck)
 
     return sorted(queues, key=lambda q: (*urgency(q), q.depth, q.ingress_rate), reverse=True)
 
@@ -131,9 +131,15 @@ def by_tenant(tenants: Sequence[Tenant]) -> View:
 
 
 def _state(queue: QueueStatus) -> str:
-    if queue.state != "saturated" and (queue.failing or queue.paused):
-        return "failing" if queue.failing else "paused"
-    return queue.state
+    if queue.state == "saturated":
+        return queue.state
+    troubles = {"failing": queue.failing, "paused": queue.paused, "refusing": _refuses(queue)}
+    return next((name for name, is_so in troubles.items() if is_so), queue.state)
+
+
+def _refuses(queue: QueueStatus) -> bool:
+    """The smoothed rate takes minutes to reach zero."""
+    return queue.refusal_rate >= 0.1
 
 
 def _sparkline(history: History | None) -> str | None:

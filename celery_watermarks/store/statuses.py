@@ -17,6 +17,7 @@ from celery_watermarks.store.tallies import INFLOW, Tally, counters_in, sent_lat
 
 # For so long after a refusal a queue counts as refusing.
 _REFUSING_MS = 5_000
+_PACING_MS = 10_000
 _RUNS_SHOWN_MS = 5 * 60 * 1000
 
 
@@ -92,6 +93,9 @@ class Description:
         # What is being refused will take any room that appears.
         if self._is_recent(figures.get("refused_at", 0), _REFUSING_MS):
             growth += refusal_rate
+        # So will paced work that is waiting for some, and nothing says how much of that there is.
+        if self._is_recent(int(meta.get(b"paced_at", 0)), _PACING_MS):
+            growth = max(growth, 0)
         runs = figures.get("runs", {})
         has_run = self._is_recent(runs.get("at", 0), _RUNS_SHOWN_MS)
         # Sends are smoothed for longer than acks, so a drained burst would still look like growth.

@@ -24,6 +24,8 @@ MODULES = {
     "celery_watermarks.mailboxes": None,
     "celery_watermarks.metrics": "WatermarksCollector",
     "celery_watermarks.operations.control": "clear_override override pause resume",
+    "celery_watermarks.operations.messages": "revoke run_now",
+    "celery_watermarks.operations.peeking": "search",
     "celery_watermarks.pytest_plugin": "watermarks_app watermarks_broker",
     "celery_watermarks.signals": "episode_closed episode_opened",
     "celery_watermarks.testing": "FakeBroker",

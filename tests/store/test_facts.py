@@ -204,6 +204,16 @@ def test_paced_sends_are_not_forecast_to_fill_a_queue(flowing, admission, is_for
     assert (queue.status().full_in is not None) is is_forecast
 
 
+def test_a_queue_is_not_forecast_to_empty_while_paced_work_waits(clock, flowing):
+    queue = flowing(soft=10, hard=20)
+    queue.send_many(19)
+    clock(10 * MINUTE)
+    drain(queue, 5)
+    assert queue.status().empty_in
+    refuse(queue, 1, admission="paced")
+    assert queue.status().empty_in is None
+
+
 def test_reports_add_up_and_a_repeat_counts_once(flowing, monkeypatch):
     queue = flowing()
     queue.send()

@@ -172,7 +172,9 @@ local function overflow(q, send, passed)
   end
 
   --include refusal
-  if not is_paced then
+  if is_paced then
+    set(q, 'paced_at', now)
+  else
     note_saturation(q, send, passed)
     if not (args.will_wait and passed.can_fit) then
       local amount = math.max(#q.incoming, send.messages)
