@@ -103,6 +103,5 @@ def _running() -> list[tuple[Message, float]]:
             requests = list(state.active_requests)
         except RuntimeError:
             continue  # Another thread has changed the set.
-        return [
-            (r.message, r.time_start or time()) for r in requests if isinstance(r.message, Message)
-        ]
+        ours = [one for one in requests if isinstance(getattr(one, "message", None), Message)]
+        return [(request.message, request.time_start or time()) for request in ours]

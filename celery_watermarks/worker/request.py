@@ -42,9 +42,11 @@ class BuryingRequest(Request):  # type: ignore[misc]
 
     def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
         failure = failures.of_error(exc_info, self.task, is_leased=bool(self._qos))
-        runs.note_error(self, exc_info, failure)
-        with self._handling(failure) if failure else nullcontext():
-            return super().on_failure(exc_info, *args, **kwargs)
+        try:
+            with self._handling(failure) if failure else nullcontext():
+                return super().on_failure(exc_info, *args, **kwargs)
+        finally:
+            runs.note_error(self, exc_info, failure, was_requeued=self._was_requeued)
 
     def on_timeout(self, soft: bool, timeout: float) -> Any:
         if not soft:

@@ -29,14 +29,16 @@ def on_return(request: Any, callback: Callable[..., Any], outcome: Any, **kwargs
     return callback(outcome, **kwargs)
 
 
-def note_error(request: Any, exc_info: Any, failure: Failure | None) -> None:
+def note_error(request: Any, exc_info: Any, failure: Failure | None, *, was_requeued: bool) -> None:
     """An error that the task expects, or with which it replaces itself, is a success."""
     if isinstance(error := error_in(exc_info), TimeLimitExceeded):
         return  # `Request.on_timeout` has noted it.
-    if failure:
+    if was_requeued or isinstance(error, Retry):
+        note(request, "retried")
+    elif failure:
         note(request, "succeeded" if failure.is_expected else "failed")
-    elif isinstance(error, Retry | Ignore):
-        note(request, "retried" if isinstance(error, Retry) else "succeeded")
+    elif isinstance(error, Ignore):
+        note(request, "succeeded")
 
 
 def note(request: Any, outcome: Outcome, run_time: float | None = None) -> None:

@@ -134,5 +134,6 @@ def test_every_query_has_an_answer_in_a_real_prometheus(project, ask):
         re.search(r"```yaml\n(apiVersion: keda.*?)```", MANUAL.read_text(), re.S)[1]
     )
     assert values(recipe["spec"]["triggers"][0]["metadata"]["query"]) == [3]
-    expected = {f"Watermarks{n}" for n in ("SoftMark", "Saturated", "NoConsumer", "OutboxStuck")}
+    names = ("SoftMark", "Saturated", "NoConsumer", "OutboxStuck", "TenantRefused")
+    expected = {f"Watermarks{name}" for name in names}
     wait_for(lambda: {one["labels"]["alertname"] for one in ask("alerts")["alerts"]} == expected)
