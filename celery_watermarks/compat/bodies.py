@@ -42,11 +42,15 @@ def mark_bodies_in_child(app: Celery, hostname: str | None) -> None:
 def _marked(task: Task, run: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(run)
     def body(*args: Any, **kwargs: Any) -> Any:
-        sender = context.current(task.app)
-        # A producer that shares its process with a worker may call the task directly.
-        if sender.admission is Admission.ORDINARY:
+        app = task.app
+        if app in context.worker_apps and not context.innermost():
+            # The usual case, in which there is nothing to inherit.
+            sender = context.Sender(apps.behind(app), Admission.BODY)
+        elif context.current(app).admission is Admission.ORDINARY:
+            # A producer that shares its process with a worker may call the task directly.
             return run(*args, **kwargs)
-        sender.admission, sender.all_or_none, sender.has_sent = Admission.BODY, False, False
+        else:
+            sender = context.sending_as(app, Admission.BODY)
         with sender:
             try:
                 return run(*args, **kwargs)

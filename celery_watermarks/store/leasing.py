@@ -110,6 +110,7 @@ class Claim:
 class StartedClaim(NamedTuple):
     queue: str
     token: str
+    amount: int
     acks: list[Settlement]
     pending: Pending
 
@@ -179,7 +180,9 @@ class Leasing:
             return None
         token = new_token()
         pending = self._session.server.start(self._claiming(request, token, settlements, sweep))
-        return StartedClaim(request.queue, token, settlements, pending) if pending else None
+        if not pending:
+            return None
+        return StartedClaim(request.queue, token, request.amount, settlements, pending)
 
     def finish_claim(self, started: StartedClaim) -> Claim | None:
         """None if it failed. Its acks must then be sent again."""

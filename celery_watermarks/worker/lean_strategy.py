@@ -18,7 +18,7 @@ from celery.worker.request import Request
 
 from celery_watermarks.transport.consumer.message import Message
 from celery_watermarks.worker import pools
-from celery_watermarks.worker.lean_request import LeanRequest
+from celery_watermarks.worker.lean_request import LeanRequest, sends_task_events
 from celery_watermarks.worker.request import BuryingRequest
 from celery_watermarks.worker.subclassing import extend
 
@@ -49,7 +49,6 @@ class LeanStrategy:
         self._task = task
         self._consumer = consumer
         self._logs = logger.isEnabledFor(logging.INFO)
-        self._events = consumer.event_dispatcher if task.send_events else None
         self._is_in_process = pools.kind_of(consumer.pool) in pools.IN_PROCESS
         # Celery 5.6 has only the second.
         self._call_soon = getattr(consumer, "call_soon_ack", consumer.call_soon)
@@ -58,6 +57,7 @@ class LeanStrategy:
         attributes = {
             "pool_runs": staticmethod(tracer),
             "usual_limits": (task.time_limit, task.soft_time_limit),
+            "remembers_successes": bool(app.conf.worker_deduplicate_successful_tasks),
             "__module__": Request.__module__,
         }
         self._request_class = type(Request.__name__, (LeanRequest,), attributes)
@@ -99,7 +99,7 @@ class LeanStrategy:
         # which a deeply nested workflow may be too much.
         if is_shown or not (self._is_in_process or _is_in_no_workflow(message)):
             request.keeps_its_payload = True
-        if self._events and _sends_task_events(self._events):
+        if sends_task_events(consumer.event_dispatcher):
             _send_receipt(request)
         state.task_reserved(request)
         for callback in consumer.on_task_message:
@@ -123,11 +123,6 @@ def _log_receipt(request: LeanRequest) -> None:
     shown = {"args": request.argsrepr, "kwargs": request.kwargsrepr, "eta": None}
     fields = {"id": request.id, "name": request.name, **shown}
     logger.info(trace.LOG_RECEIVED, fields, extra={"data": fields})
-
-
-def _sends_task_events(dispatcher: Any) -> bool:
-    """A worker's dispatcher is on for its heartbeats, and drops the events of other groups."""
-    return bool(dispatcher.enabled and (not dispatcher.groups or "task" in dispatcher.groups))
 
 
 def _send_receipt(request: LeanRequest) -> None:

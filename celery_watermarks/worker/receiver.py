@@ -48,6 +48,7 @@ class Receiver(Application):
         is_native = not native_threads.is_replaced()
         self.runs_in_its_loop = pool == "solo" and is_native
         self.runs_beside_its_loop = bool(self._hub) and pool != "solo" and is_native
+        self.runs_several = self._slots > 1
         if self._hub:
             self.queues_its_acks = self._pool_keeps_its_backlog
         else:

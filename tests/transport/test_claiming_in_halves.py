@@ -11,6 +11,8 @@ from celery_watermarks.store.leasing import ClaimRequest
 from celery_watermarks.store.redis.subscriber import Push
 from celery_watermarks.store.scripts import script
 from celery_watermarks.transport.consumer import fetcher, lease_keeper
+from celery_watermarks.transport.consumer.application import Application
+from celery_watermarks.transport.consumer.claim_ahead import ClaimAhead
 from celery_watermarks.transport.consumer.prefetch import Prefetch
 from devtools.proxy import FAULTS, Proxy
 from devtools.servers import HOST
@@ -201,3 +203,33 @@ def test_it_loses_nothing_to_a_broken_connection(project, pool, proxy, fault):
 
     assert proxy.dropped == 1
     assert set(pool.numbers) == set(range(BACKLOG))
+
+
+@pytest.fixture
+def far(monkeypatch):
+    monkeypatch.setattr(ClaimAhead, "before_the_answer", lambda *_: True)
+
+
+def test_a_second_claim_is_sent_before_the_first_is_read_within_the_limit(
+    far, keeper, project, pool, monkeypatch
+):
+    send(project, BACKLOG)
+    under_way, leased, finish = [], [], keeper.finish_claim
+
+    def counting(started):
+        under_way.append(len(keeper._started))
+        return finish(started)
+
+    monkeypatch.setattr(keeper, "finish_claim", counting)
+    monkeypatch.setattr(Application, "idle_slots", lambda _: max(2 - len(pool.running), 0))
+
+    wait_for(lambda: (pool.turn(), leased.append(len(keeper.held)), len(pool.numbers))[-1] >= 20)
+
+    assert max(under_way) == 2
+    assert max(leased) <= PREFETCH
+    assert len(set(pool.numbers)) == len(pool.numbers)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_two_claims_lose_nothing_to_a_broken_connection(far, project, pool, proxy, fault):
+    test_it_loses_nothing_to_a_broken_connection(project, pool, proxy, fault)

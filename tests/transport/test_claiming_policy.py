@@ -66,3 +66,17 @@ def test_a_worker_with_a_backlog_claims_ahead(patient, make_project, ledger, poo
         return ledger.count("claimed ahead")
 
     wait_for(keep_a_backlog, describe=worker.log)
+
+
+def test_the_solo_pool_claims_in_halves_once_its_prefetch_is_large():
+    assert policy_after(claim_seconds=1, task_seconds=1).in_halves(Solo(), 32)
+
+
+@pytest.mark.parametrize(("runs_several", "task_seconds"), [(True, 0.2), (True, 0.3), (False, 0.2)])
+def test_only_a_pool_without_an_order_claims_before_an_answer_is_due(runs_several, task_seconds):
+    application = Pooled()
+    application.runs_several = runs_several
+
+    policy = policy_after(claim_seconds=1, task_seconds=task_seconds)
+
+    assert policy.before_the_answer(application) == (runs_several and task_seconds == 0.2)

@@ -24,6 +24,9 @@ class Application:
     runs_beside_its_loop = False
     """It passes each message on to a pool, and returns to its event loop."""
 
+    runs_several = False
+    """It works on several messages at once, so they keep no strict order."""
+
     ended: Any = None
     """Where a worker notes the runs that have ended."""
 

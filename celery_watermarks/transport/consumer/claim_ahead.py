@@ -13,6 +13,8 @@ from celery_watermarks.transport.consumer.application import Application
 
 # A round trip is not worth hiding once a full claim runs for this many times as long.
 _NEGLIGIBLE = 100
+# Below this prefetch, halves make so many more claims that the solo pool loses by them.
+_LEAST_TO_HALVE = 8
 
 
 class ClaimAhead:
@@ -42,10 +44,18 @@ class ClaimAhead:
         return application.runs_in_its_loop and self._pays(self.delivery_seconds * prefetch)
 
     def in_halves(self, application: Application, prefetch: int) -> bool:
-        """Whether to claim half the prefetch while a pool runs the other half."""
-        if not (application.runs_beside_its_loop and self._batch_size):
+        """Whether to claim half the prefetch while the other half runs."""
+        has_enough = application.runs_in_its_loop and prefetch >= _LEAST_TO_HALVE
+        if not (self._batch_size and (application.runs_beside_its_loop or has_enough)):
             return False
         return self._pays((self.clock() - self._batch_at) / self._batch_size * prefetch)
+
+    def before_the_answer(self, application: Application) -> bool:
+        """Whether to claim again while a claim is under way, since its answer cannot be here yet.
+
+        The second may overtake the first, so this is not for a pool that runs one task at a time.
+        """
+        return application.runs_several and self.clock() - self._batch_at < self._claim_seconds
 
     def _pays(self, running_seconds: float) -> bool:
         """Whether a full claim takes longer to run than to fetch, and the fetch still matters."""

@@ -149,16 +149,23 @@ class Fetcher:
 
     def _refill(self) -> None:
         half = self._prefetch.half_to_overlap()
-        if self._ahead:
-            self._finish_ahead()
+        if earlier := self._ahead:
+            self._ahead = None
+            if half and self._policy.before_the_answer(self._channel.application):
+                self._claim_ahead(half, promised=earlier.amount)
+            self._finish(earlier)
         elif room := self._prefetch.fair_share():
             # Only a claim on one queue can be left under way.
             self._claim(half if 0 < half < room and len(self._requests(room)) == 1 else room)
         self._policy.note_batch(in_hand := len(self._claimed))
-        if half and in_hand:
-            self._ahead = self._start_claim(min(half, self._prefetch.fair_share() - in_hand))
-            self._ahead_due = monotonic() + ACK_DELAY
-            self._keeper.give_back_untaken_at(self, monotonic() + LONGEST_WAIT)
+        if half and in_hand and not self._ahead:
+            self._claim_ahead(half, promised=in_hand)
+
+    def _claim_ahead(self, most: int, promised: int) -> None:
+        """`promised` is how much of the room is for messages that are yet to be delivered."""
+        self._ahead = self._start_claim(min(most, self._prefetch.fair_share() - promised))
+        self._ahead_due = monotonic() + ACK_DELAY
+        self._keeper.give_back_untaken_at(self, monotonic() + LONGEST_WAIT)
 
     def _claim(self, room: int) -> None:
         idle = self._channel.application.idle_slots()
@@ -174,7 +181,11 @@ class Fetcher:
 
     def _finish_ahead(self) -> None:
         started, self._ahead = self._ahead, None
-        if started and (claim := self._keeper.finish_claim(started)):
+        if started:
+            self._finish(started)
+
+    def _finish(self, started: StartedClaim) -> None:
+        if claim := self._keeper.finish_claim(started):
             self._take_in([claim])
 
     def _take_in(self, claims: list[Claim]) -> None:
@@ -184,7 +195,8 @@ class Fetcher:
                 self._note_parked(claim)
             self._selector.record(claim)
             batches.append(zip(claim.leases, claim.messages, strict=True))
-        fresh = list(filter(None, chain.from_iterable(zip_longest(*batches))))
+        in_turns = batches[0] if len(batches) == 1 else chain.from_iterable(zip_longest(*batches))
+        fresh = list(filter(None, in_turns))
         self._claimed.extend(fresh)
         # Not those already in hand, which the keeper may be giving back.
         self._keeper.untaken.update(fresh)

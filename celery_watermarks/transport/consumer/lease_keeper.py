@@ -88,8 +88,12 @@ class LeaseKeeper:
     def start_claim(self, request: ClaimRequest) -> StartedClaim | None:
         """Must be followed by `finish_claim`. What it gets counts as untaken meanwhile."""
         sent_at, settlements, sweep = monotonic(), list(self.unsent.values()), self._may_sweep()
+        for earlier, _ in list(self._started.values()):
+            settlements = [one for one in settlements if one not in earlier.acks]
         if started := self._store.leasing.start_claim(request, settlements, sweep=sweep):
             self._started[started.token] = started, sent_at
+            # They count as unsent until the answer is read, but need no second sending so soon.
+            self._unsent_since = max(self._unsent_since, sent_at)
         return started
 
     def finish_claim(self, started: StartedClaim) -> Claim | None:
