@@ -20,6 +20,7 @@ from celery.bootsteps import RUN
 from celery.exceptions import WorkerTerminate
 from celery.platforms import EX_FAILURE
 
+from celery_watermarks.compat import pipes
 from celery_watermarks.transport import native_threads
 from celery_watermarks.worker import pools
 
@@ -27,7 +28,7 @@ logger = logging.getLogger("celery_watermarks")
 
 Handler = Callable[[int, FrameType | None], Any]
 
-_POOL_MODULES = frozenset({"billiard.pool", "celery.concurrency.asynpool"})
+_POOL_MODULES = frozenset({"billiard.pool", "celery.concurrency.asynpool", pipes.__name__})
 # It holds a lock in some of its own frames, and none while it polls or runs a callback.
 _HUB_MODULE = "kombu.asynchronous.hub"
 _PAUSE_SECONDS = 0.005

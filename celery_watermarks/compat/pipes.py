@@ -33,7 +33,7 @@ _USED = (
 class DirectPool(BasePool):  # type: ignore[misc]
     def register_with_event_loop(self, hub: Any) -> None:
         inner = pools.asynpool_of(self)
-        if is_known := all(hasattr(inner, name) for name in _USED):
+        if is_known := hasattr(select, "poll") and all(hasattr(inner, name) for name in _USED):
             adopt(inner._result_handler, EagerResultHandler)
         super().register_with_event_loop(hub)
         # Celery adds this only the first time, and it outlasts a reconnect.

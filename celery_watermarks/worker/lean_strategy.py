@@ -7,6 +7,7 @@ other message goes to that, as do all those of a task whose app has changed how 
 from __future__ import annotations
 
 import logging
+import sys
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -53,7 +54,9 @@ class LeanStrategy:
         # Celery 5.6 has only the second.
         self._call_soon = getattr(consumer, "call_soon_ack", consumer.call_soon)
         app = consumer.app
-        tracer = trace.fast_trace_task if app.use_fast_trace_task else trace.trace_task_ret
+        # From where Celery's request takes it, since a profiler may have wrapped it there.
+        name = "fast_trace_task" if app.use_fast_trace_task else "trace_task_ret"
+        tracer = getattr(sys.modules[Request.__module__], name)
         attributes = {
             "pool_runs": staticmethod(tracer),
             "usual_limits": (task.time_limit, task.soft_time_limit),
