@@ -5,14 +5,14 @@ import sys
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
-# Its processes and their threads, for each of Celery's pools.
-_SHAPES = {"solo": (1, 1), "prefork": (2, 1), "threads": (1, 2)}
-
 
 def worker_command(pool):
-    processes, threads = _SHAPES[pool]
-    options = [f"--processes={processes}", f"--threads={threads}"]
-    return [sys.executable, "-m", "dramatiq", "benchmarks.app", *options]
+    """With as many processes as Celery's pool runs tasks in, and its default of 8 threads each.
+
+    Fewer would be unfair: it prefetches two messages a thread, and sleeps whenever it has them all.
+    """
+    processes = 2 if pool == "prefork" else 1
+    return [sys.executable, "-m", "dramatiq", "benchmarks.app", f"--processes={processes}"]
 
 
 def actors_for(url, *tasks):

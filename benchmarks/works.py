@@ -133,7 +133,7 @@ def worker_memory(trial):
 WORKS = {
     "solo": Work(partial(drain, "solo", "solo", 8_000), EVERYONE),
     "prefork": Work(partial(drain, "prefork with 2 children", "prefork", 5_000), EVERYONE),
-    "threads": Work(partial(drain, "2 threads", "threads", 5_000), EVERYONE),
+    "threads": Work(partial(drain, "2 threads", "threads", 5_000), CELERYS),
     "far": Work(
         partial(drain, "prefork, 1 ms further away", "prefork", 4_000, far=True),
         (*BROKERS, "dramatiq"),
