@@ -15,7 +15,7 @@ import logging
 import secrets
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from celery_watermarks.errors import UnsupportedStore
@@ -73,6 +73,7 @@ class Catalog:
         self._declared: dict[str, _Writer] = {}
         self.registry = Registry(session)
         self.epoch = _NO_EPOCH
+        self._last_read: tuple[list[bytes], Snapshot | None] = ([], None)
 
     def register(self, queue: str, declared: Limits | None = None) -> None:
         """Make sure that a durable queue exists, and has the limits that are in force."""
@@ -198,7 +199,7 @@ class Catalog:
         if reply[0] == b"newer":
             self._check_format(reply[1])
         _, writer.stamp, changes, fields, now_ms, is_named, is_crowding = reply
-        snapshot = Snapshot.of(pairs(fields), now_ms / 1000)
+        snapshot = self._snapshot_of(fields, now_ms / 1000)
         if writer is self._configured and writer.epoch not in (b"", snapshot.epoch):
             logger.error(
                 "Redis at %s has lost its data, and with it the tasks that were waiting. It was "
@@ -216,6 +217,16 @@ class Catalog:
                     *(_name_in(field), old or "unset", new or "unset"),
                 )
         return snapshot, bool(is_named), bool(is_crowding)
+
+    def _snapshot_of(self, fields: list[bytes], now: float) -> Snapshot:
+        """A worker registers its queues one by one, and reads the same catalog for each."""
+        parsed_from, snapshot = self._last_read
+        # An override ends with no change to the fields.
+        if snapshot and fields == parsed_from and not snapshot.overrides:
+            return replace(snapshot, now=now)
+        snapshot = Snapshot.of(pairs(fields), now)
+        self._last_read = fields, snapshot
+        return snapshot
 
     def _spread(self, snapshot: Snapshot) -> None:
         if snapshot.spread >= snapshot.revision:

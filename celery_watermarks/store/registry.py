@@ -24,6 +24,9 @@ MOST_NAMED = 100
 REVIEW_MS = 5 * 60 * 1000
 
 _REVIEWED_AT_ONCE = 16
+# After so many reviews that find nothing due, as when a worker declares thousands of queues, there
+# is one review for each `_REVIEWED_AT_ONCE` new queues. That still keeps pace with them.
+_MOST_IN_VAIN = 200
 _CHANNELS_AT_ONCE = 1000
 
 
@@ -43,6 +46,7 @@ class Registry:
         self._session = session
         self._server = session.server
         self._keys = session.keys
+        self._calls_in_vain = 0
 
     def queues(self) -> list[str]:
         return sorted(map(unescape, members(self._server, self._keys.registry)))
@@ -62,7 +66,13 @@ class Registry:
 
     def retire_some(self) -> None:
         """Forget a few queues that nobody has a use for. Mailboxes expire by rules of their own."""
+        self._calls_in_vain += 1
+        if self._calls_in_vain > _MOST_IN_VAIN and self._calls_in_vain % _REVIEWED_AT_ONCE:
+            return
         mark, due = self._mark()
+        if not due:
+            return
+        self._calls_in_vain = 0
         counts = self.consumers([queue for queue in due if not queue.startswith(MAILBOX_PREFIX)])
         gone = self._forget([queue for queue, n in counts.items() if not n], mark, "if_idle")
         unbind = script("unbind_own")
