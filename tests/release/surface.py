@@ -33,6 +33,7 @@ MODULES = {
     "django_celery_watermarks.middleware": "QueueSaturatedMiddleware",
     "django_celery_watermarks.models": "DeadLetter InboxEntry OutboxMessage",
     "django_celery_watermarks.outbox": "send_on_commit",
+    "django_celery_watermarks.tasks": "options",
     "django_celery_watermarks.views": "metrics",
 }
 # What it shows of each class. `__init__` is there if users make one themselves.

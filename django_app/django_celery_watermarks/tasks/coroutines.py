@@ -24,6 +24,7 @@ from celery_watermarks import ConfigurationError
 def run(task: Task, begin: Callable[[], Awaitable[Any]]) -> Any:
     request = task.request
     under_way: list[asyncio.Task[Any]] = []
+    has_ended = False
 
     async def as_current_task() -> Any:
         # Celery keeps these for each thread, and a send reads its tenant and its parent from them.
@@ -31,7 +32,7 @@ def run(task: Task, begin: Callable[[], Awaitable[Any]]) -> Any:
         task.request_stack.push(request)
         under_way.extend(filter(None, [asyncio.current_task()]))
         try:
-            return await begin()
+            return None if has_ended else await begin()
         except asyncio.CancelledError as error:
             # This one is no `Exception`, so Celery would take it for the end of the process.
             raise concurrent.futures.CancelledError(*error.args) from error
@@ -48,6 +49,7 @@ def run(task: Task, begin: Callable[[], Awaitable[Any]]) -> Any:
         return async_to_sync(as_current_task, force_new_loop=True)()
     finally:
         # A time limit interrupts only the pool's thread.
+        has_ended = True
         for coroutine in list(under_way):
             with suppress(RuntimeError):
                 coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)

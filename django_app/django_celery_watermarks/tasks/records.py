@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 from celery import Celery, Task, states
 from celery.backends.base import BaseKeyValueStoreBackend, DisabledBackend
 from celery.backends.rpc import RPCBackend
+from celery.exceptions import SoftTimeLimitExceeded
 
 from django_celery_watermarks.tasks import json_values
 from django_celery_watermarks.tasks.calls import Call
@@ -62,6 +63,8 @@ def best_effort(task_id: str) -> Iterator[None]:
     """Work that has been accepted goes on, even if it cannot be recorded."""
     try:
         yield
+    except SoftTimeLimitExceeded:
+        raise
     except Exception as error:
         logger.warning(
             "The result backend failed, so get_result may not know all of task %s: %r",

@@ -60,7 +60,7 @@ class Runner(WatermarkTask):
         super().on_success(retval, task_id, args, kwargs)
 
     def on_failure(self, exc: Exception, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
-        """After a hard time limit Celery calls it in the worker's main process, with no request."""
+        """After a hard time limit Celery 5.7 calls it in the main process, with no request."""
         if attempt := self._attempt() or Attempt.recorded(self, task_id):
             attempt.fail(exc)
         super().on_failure(exc, task_id, args, kwargs, einfo)

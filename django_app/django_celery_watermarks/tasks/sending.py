@@ -44,7 +44,7 @@ class Send(Generic[P, R]):
         # A transaction belongs to the thread of the caller's queries, and cannot be seen from here.
         if written := await sync_to_async(self._write_if_in_transaction)():
             return written
-        sent = await sync_to_async(self._runner.apply_async)(**self._options)
+        sent = await self._runner.aapply_async(**self._options)
         return await sync_to_async(self._sent)(sent)
 
     def _check_broker(self) -> None:

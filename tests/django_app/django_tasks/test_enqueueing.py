@@ -2,11 +2,12 @@
 
 import asyncio
 import pickle
+import threading
 from datetime import datetime, timedelta
 
 import django
 import pytest
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import transaction
 from django.tasks import default_task_backend, signals, task
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
@@ -55,7 +56,7 @@ def test_outside_a_transaction_it_is_sent_or_refused(make_site, announced, ledge
 
     assert announced == [(Backend, sent)]
     assert tasks.echo.get_result(sent.id) == sent
-    assert [one.headers["task"] for one in take(site)] == [tasks.echo.module_path]
+    assert [(one.name, one.depth) for one in site.status().tasks] == [(tasks.echo.module_path, 1)]
     assert site.app.backend.client.dbsize() == 1
     assert not site.app.backend.client.pubsub_channels()
 
@@ -135,6 +136,25 @@ def test_aenqueue_sends_and_joins_its_callers_transaction(make_site, alias, anno
 
     assert (pending(), site.status().depth, len(announced)) == (0, 1, 2)
     assert async_to_sync(tasks.echo.aget_result)(sent.id) == sent
+
+
+@on_sqlite
+def test_an_aenqueue_that_waits_for_room_holds_no_thread(make_site):
+    site = make_site({"*": {"hard": 30}})
+    site.fill()
+
+    async def main():
+        before = threading.active_count()
+        sends = [asyncio.create_task(tasks.patient.aenqueue()) for _ in range(30)]
+        assert not (await asyncio.wait(sends, timeout=0.3))[0]
+        assert threading.active_count() - before < 15
+        await sync_to_async(take)(site, most=30)
+        return await asyncio.gather(*sends)
+
+    sent = asyncio.run(main())
+
+    assert [tasks.patient.get_result(one.id) for one in sent] == sent
+    assert site.status().depth == 30
 
 
 @on_sqlite

@@ -4,6 +4,7 @@ import pytest
 from celery.exceptions import NotRegistered
 
 from celery_watermarks import ConfigurationError
+from devtools.servers import HOST, RedisServer
 from tests.django_app.django_tasks.helpers import errors_of, finished, tasks
 from tests.django_app.helpers import on_server
 from tests.support.project import POOLS
@@ -44,6 +45,21 @@ def test_higher_priorities_go_first_and_a_chosen_queue_is_the_only_one(make_site
     wait_for(lambda: ledger.count("done") == 7)
     assert ledger.names("done") == ["control", 100, 1, 0, "celery's 0", -1, -100]
     assert tasks.mail.get_result(mail.id).status == "READY"
+
+
+def test_a_task_runs_while_its_result_backend_is_down(make_site, ledger, caplog):
+    with RedisServer() as results:
+        site = make_site(
+            result_backend=f"redis://{HOST}:{results.port}/0",
+            result_backend_transport_options={"retry_policy": {"max_retries": 0}},
+        )
+        results.kill()
+
+        tasks.note.enqueue("ran")
+        site.worker()
+
+        assert wait_for(lambda: ledger.names("done")) == ["ran"]
+        assert "get_result may not know" in caplog.text
 
 
 def test_a_task_that_no_worker_knows_fails(make_site, monkeypatch):

@@ -108,13 +108,13 @@ def die(context, times):
 
 
 @task
-@options(time_limit=0.3)
+@options(time_limit=2)
 def overrun():
     time.sleep(60)
 
 
 @task
-@options(soft_time_limit=0.3)
+@options(soft_time_limit=2)
 async def overrun_asleep():
     try:
         await asyncio.sleep(60)
@@ -139,7 +139,7 @@ def for_account(context, account, step=0):
 
 
 @task
-@options(unique_by="document", debounce=0.2)
+@options(unique_by="document")
 def reindex(document, revision):
     return revision
 
