@@ -37,6 +37,7 @@ nav:
       - workflows.md
       - dead-letters.md
       - guarantees.md
+      - fairness.md
       - chaos.md
       - performance.md
       - architecture.md
