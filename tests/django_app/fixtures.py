@@ -36,7 +36,7 @@ def make_site(make_project, alias, settings, monkeypatch):
         for_children = {"CELERY_APP": "tests.support.app:app", "DATABASES": [alias], **ours}
         site = {"databases": databases, "usual": alias, "watermarks": for_children}
         monkeypatch.setenv(VARIABLE, json.dumps(site))
-        tasks = ["tests.django_app.site.tasks"]
+        tasks = ["tests.django_app.site.tasks", *given.pop("tasks", ())]
         return make_project(watermarks, install=False, tasks=tasks, **given)
 
     return make

@@ -19,6 +19,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.http import urlencode
 from django.utils.text import capfirst
 
+from celery_watermarks import StoreUnavailable, WatermarksError
 from django_celery_watermarks import database, schemas
 from django_celery_watermarks.text import in_three_bytes
 
@@ -43,6 +44,11 @@ def _closed_to_tenants(view: Callable[..., Any]) -> Callable[..., Any]:
         return view(*args, **kwargs)
 
     return guarded
+
+
+def fault(error: WatermarksError) -> dict[str, Any]:
+    """The context for `fault.html`, which a page shows in place of what it could not read."""
+    return {"fault": str(error), "is_down": isinstance(error, StoreUnavailable)}
 
 
 def _content_type(model: Any) -> ContentType:

@@ -1,106 +1,68 @@
-"""The queues as Redis has them now, and an operator's orders to them."""
+"""The list of queues as Redis has them now, and the addresses of every page about a queue."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from celery import Celery
-from django.contrib import messages
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse
 from django.utils.http import urlencode
 
-from celery_watermarks import ConfigurationError, StoreUnavailable, WatermarksError, queue_status
-from celery_watermarks.records import QueueStatus
+from celery_watermarks import WatermarksError, queue_status
+from celery_watermarks.operations import control
 from django_celery_watermarks import conf
-from django_celery_watermarks.admin import base, queue_orders, queue_rows
-from django_celery_watermarks.admin.override_form import OverrideForm
-from django_celery_watermarks.text import storable, storable_name
-
-Order = Callable[[Celery, QueueStatus, Mapping[str, Any]], str]
-
-_BUTTONS: dict[str, Order] = {
-    "pause": queue_orders.pause,
-    "resume": queue_orders.resume,
-    "clear": queue_orders.end_override,
-}
-_ORDERS_SHOWN = 10
+from django_celery_watermarks.admin import (
+    base,
+    message_list,
+    message_orders,
+    order_views,
+    queue_orders,
+    queue_page,
+    queue_rows,
+    task_orders,
+)
 
 
 class QueueAdmin(base.Page):
     def routes(self) -> Sequence[base.Route]:
-        buttons = [(f"{n}/", partial(self.order_view, order), n) for n, order in _BUTTONS.items()]
-        return [*buttons, ("override/", self.override_view, "override")]
+        of_queue, of_task = order_views.queue_button, order_views.task_button
+        views: dict[str, Any] = {
+            "one": queue_page.view,
+            "messages": message_list.view,
+            "pause": partial(of_queue, queue_orders.pause),
+            "resume": partial(of_queue, queue_orders.resume),
+            "override": order_views.override,
+            "clear": partial(of_queue, queue_orders.end_override),
+            "override-throttle": order_views.override_throttle,
+            "clear-throttle": partial(of_queue, queue_orders.end_throttle_override),
+            "pause-task": partial(of_task, task_orders.pause),
+            "resume-task": partial(of_task, task_orders.resume),
+        }
+        views |= {order.name: partial(message_orders.view, order) for order in message_orders.ALL}
+        return [(f"{name}/", partial(view, self), name) for name, view in views.items()]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         self.require(request)
-        words = request.GET.get("q", "").strip()
+        app, words = conf.celery_app(), request.GET.get("q", "").strip()
         context: dict[str, Any] = {
             "words": words,
             "kept": urlencode({base.KEPT: request.GET.urlencode()}) if request.GET else "",
             "may_control": self.may(request, "control_queue"),
             "may_see_letters": self.may(request, "view_deadletter"),
-            "orders": self.log_entries().select_related("user").order_by("-pk")[:_ORDERS_SHOWN],
+            "orders": order_views.latest(self),
         }
         try:
-            rows = queue_rows.trouble_first(queue_status(conf.celery_app()))
+            statuses, paused = queue_status(app), control.paused_tasks(app)
         except WatermarksError as error:
-            context.update(fault=str(error), is_down=isinstance(error, StoreUnavailable))
+            context.update(base.fault(error))
         else:
+            rows = queue_rows.trouble_first(statuses, paused)
             found = [row for row in rows if words.casefold() in row.status.name.casefold()]
             context["page"] = Paginator(found, self.list_per_page).get_page(request.GET.get("p"))
             context["has_many"] = len(rows) > self.list_per_page // 5
-            context["summary"] = queue_rows.summary(rows)
+            context["summary"] = queue_rows.summary(rows, len(paused))
+            context["paused_tasks"] = list(paused.items())
+            context["task_names"] = sorted({task.name for one in statuses for task in one.tasks})
         return self.render(request, "queues", "Queues", **context, **(extra_context or {}))
-
-    def order_view(self, order: Order, request: HttpRequest) -> HttpResponse:
-        self.require(request, "control_queue")
-        if request.method != "POST":
-            return self.not_posted(request, self.list_url(request))
-        try:
-            self._give(request, order, request.POST.get("queue", ""), request.GET)
-        except WatermarksError as error:
-            messages.error(request, storable(str(error)))
-        return HttpResponseRedirect(self.list_url(request))
-
-    def override_view(self, request: HttpRequest) -> HttpResponse:
-        self.require(request, "control_queue")
-        key, status = request.GET.get("queue", ""), None
-        if request.method == "POST":
-            # Whatever goes wrong, an outage too, the form comes back with what was typed.
-            form = OverrideForm(request.POST)
-            try:
-                if form.is_valid():
-                    self._give(request, queue_orders.override, key, form.cleaned_data)
-                    return HttpResponseRedirect(self.list_url(request))
-            except WatermarksError as error:
-                form.add_error(None, storable(str(error)))
-        else:
-            try:
-                status = _status_of(key)
-            except WatermarksError as error:
-                messages.error(request, storable(str(error)))
-                return HttpResponseRedirect(self.list_url(request))
-            form = OverrideForm(initial=OverrideForm.marks_of(status))
-        return self.render(
-            request, "override", storable(f"Override {key}"), form=form, status=status
-        )
-
-    def _give(self, request: HttpRequest, order: Order, key: str, given: Mapping[str, Any]) -> None:
-        status = _status_of(key)
-        try:
-            outcome = storable(order(conf.celery_app(), status, given))
-        except queue_orders.NothingToDo as so_already:
-            messages.info(request, f"Queue {key}: {so_already}")
-        else:
-            self.log(request, [(key, key)], outcome)
-            messages.success(request, f"Queue {key}: {outcome}")
-
-
-def _status_of(key: str) -> QueueStatus:
-    for status in queue_status(conf.celery_app()):
-        if storable_name(status.name) == key:
-            return status
-    raise ConfigurationError(f"There is no queue {key!r}.")

@@ -236,4 +236,9 @@ class Queue(tallies.LetterTally):
     class Meta:
         proxy = True
         default_permissions = ("view",)
-        permissions = (("control_queue", "Can pause, resume and override queue"),)
+        permissions = (
+            ("control_queue", "Can pause, resume and override queue"),
+            ("view_message", "Can view queued message"),
+            ("revoke_message", "Can revoke queued message"),
+            ("run_message", "Can run now or release queued message"),
+        )

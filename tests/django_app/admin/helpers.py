@@ -6,6 +6,7 @@ from django.contrib.admin.models import LogEntry
 
 APP = "/admin/django_celery_watermarks"
 LETTERS, QUEUES = f"{APP}/deadletter/", f"{APP}/queue/"
+QUEUE, MESSAGES = f"{QUEUES}one/?queue=celery", f"{QUEUES}messages/"
 JOBS, OUTBOX = f"{APP}/letterjob/", f"{APP}/outboxmessage/"
 
 # For a test in which the databases hardly differ. The long run has it on the server too.

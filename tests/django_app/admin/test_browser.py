@@ -1,11 +1,13 @@
 """An operator's night, in a real Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
 from celery_watermarks.operations import control
 from django_celery_watermarks.models import DeadLetter
-from tests.django_app.admin.helpers import LETTERS, OUTBOX, QUEUES, logged
+from tests.django_app.admin.helpers import LETTERS, OUTBOX, QUEUE, QUEUES, logged
 from tests.django_app.helpers import on_server, start_relay
 from tests.django_app.letters.helpers import fill_table
 
@@ -51,6 +53,18 @@ def test_the_queues_refresh_take_orders_and_say_when_redis_is_down(make_site, br
         expect(page.get_by_role("alert")).to_contain_text("stopped refreshing")
 
 
+@pytest.mark.long
+def test_a_queue_s_page_refreshes_and_keeps_its_table_open(make_site, browse):
+    site = make_site({"*": {"soft": 2, "hard": 4}})
+    with browse() as page:
+        page.goto(QUEUE)
+        page.get_by_text("The charts as a table").click()
+        site.fill()
+        expect(page.locator("#wm-answers")).to_contain_text("4 of 4 messages")
+        expect(page.get_by_role("img", name="Depth.")).to_have_accessible_name(re.compile("now 4"))
+        expect(page.get_by_role("columnheader", name="Highest depth")).to_be_visible()
+
+
 def test_one_the_selected_and_all_that_match(site, browse):
     fill_table(site, 303), fill_table(site, task="add")
     with browse() as page:
@@ -91,7 +105,9 @@ def test_markup_stays_text_and_every_page_fits_a_phone_in_the_dark(site, browse)
     names = ("task", "queue", "exception", "detail", "traceback", "worker", "task_id")
     [row] = fill_table(site, args=(markup,), **dict.fromkeys(names, markup))
     site.ours.apply_async([markup], queue=markup, outbox=True)
-    site.noop.apply_async(queue=markup)
+    site.app.send_task(markup, [markup], queue=markup, tenant=markup, task_id=markup)
+    control.override(site.app, "*", {"tenant_weights": {markup: 2}}, 600)
+    control.pause_task(site.app, f"{markup}2")
     of_letters = ("", "?each=1", f"{row.pk}/change/", "replay/", "discard/")
     with browse() as page:
         page.set_viewport_size({"width": 375, "height": 700})
@@ -105,6 +121,14 @@ def test_markup_stays_text_and_every_page_fits_a_phone_in_the_dark(site, browse)
         for address in (OUTBOX, *(LETTERS + rest for rest in of_letters), QUEUES):
             page.goto(address)
             check()
+        for role, name in [("link", markup), ("link", "Ready")]:
+            page.get_by_role(role, name=name).first.click()
+            check()
+        page.get_by_label("Select these").check()
+        page.get_by_role("button", name="Revoke").click()
+        expect(page.get_by_role("button", name="Yes, revoke 1 message")).to_be_visible()
+        check()
+        page.goto(QUEUES)
         page.get_by_role("link", name="Override").first.click()
         check()
         page.get_by_role("button", name="Override the marks").click()
@@ -127,6 +151,7 @@ def test_what_an_operator_needs_is_in_sight(make_site, browse, size):
         for address, selectors in {
             QUEUES: ["button:text('Pause')", "a:text('Override')"],
             f"{LETTERS}?each=1": [".field-cause", "summary:text('Buried')"],
+            f"{QUEUES}one/?queue={name}": ["button:text-is('Pause')", "#wm-answers b >> nth=3"],
             OUTBOX: [".wm-why"],
         }.items():
             page.goto(address)

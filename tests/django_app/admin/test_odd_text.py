@@ -2,8 +2,20 @@
 
 from uuid import uuid4
 
+from celery_watermarks.operations import control
 from django_celery_watermarks.models import DeadLetter
-from tests.django_app.admin.helpers import LETTERS, OUTBOX, QUEUES, ask, confirm, text_of
+from django_celery_watermarks.text import storable_name
+from tests.django_app.admin.helpers import (
+    LETTERS,
+    MESSAGES,
+    OUTBOX,
+    QUEUES,
+    ask,
+    confirm,
+    link,
+    text_of,
+    usually_on_sqlite,
+)
 from tests.django_app.letters.helpers import fill_table
 from tests.support.burying import bury
 
@@ -26,6 +38,27 @@ def test_rows_and_letters(make_site, charset, operator, drain):
     for pk in DeadLetter.objects.values_list("pk", flat=True):
         assert "smile" in text_of(operator.get(f"{LETTERS}{pk}/change/"))
     assert "Discarded 2 of 2" in text_of(confirm(operator, ask(operator, "discard")))
+
+
+@usually_on_sqlite
+def test_a_queue_s_pages(make_site, operator):
+    site = make_site(result_backend=None)
+    name = ODD.replace("\ud800", "")
+    for task in (ODD, name):
+        site.app.send_task(task, [task], queue=name, task_id=task, tenant=name)
+    [key] = [row.key for row in operator.get(QUEUES).context["page"] if "smile" in row.key]
+
+    page = operator.get(f"{QUEUES}one/", {"queue": key})
+    assert "Tenant nul" in text_of(page)
+    operator.post(link(page, "Pause task"), {"task": storable_name(name)})
+    assert list(control.paused_tasks(site.app)) == [name]
+    assert "Paused tasks" in text_of(operator.get(QUEUES))
+    operator.post(f"{QUEUES}resume-task/", {"task": storable_name(name)})
+    listing = operator.get(MESSAGES, {"queue": key, "q": "smile"})
+    form = {"message": listing.context["rows"][0].ticket}
+    assert "smile" in text_of(operator.post(link(listing, "Revoke"), form))
+    page = operator.post(link(listing, "Revoke"), form | {"confirmed": 1}, follow=True)
+    assert "Revoked 1 message." in text_of(page)
 
 
 def test_a_search_ignores_case(site, operator):

@@ -1,5 +1,7 @@
 """Each action needs its own permission, a POST and its CSRF token."""
 
+from functools import cache
+
 import pytest
 
 from django_celery_watermarks.letters.models import LetterJob
@@ -8,7 +10,9 @@ from tests.django_app.admin.helpers import (
     APP,
     JOBS,
     LETTERS,
+    MESSAGES,
     OUTBOX,
+    QUEUE,
     QUEUES,
     ask,
     logged,
@@ -18,8 +22,9 @@ from tests.django_app.letters.helpers import fill_table
 
 pytestmark = usually_on_sqlite
 
-VIEWS = {"view_deadletter", "view_queue", "view_outboxmessage"}
+VIEWS = {"view_deadletter", "view_queue", "view_outboxmessage", "view_message"}
 EVERY = VIEWS | {"replay_deadletter", "discard_deadletter", "control_queue"}
+EVERY |= {"revoke_message", "run_message"}
 
 
 @pytest.fixture
@@ -39,7 +44,12 @@ def actions(operator, row, job):
     selected = {"_selected_action": row.pk, "index": 0}
     found = [("replay_deadletter", f"{JOBS}{job.pk}/stop/", {})]
     found += [("replay_deadletter", f"{JOBS}{job.pk}/go-on/", {})]
-    found += [("control_queue", f"{QUEUES}{name}/", queue) for name in ("pause", "resume", "clear")]
+    of_queue = ("pause", "resume", "clear", "clear-throttle", "pause-task", "resume-task")
+    found += [("control_queue", f"{QUEUES}{name}/", {**queue, "task": "a"}) for name in of_queue]
+    found += [("revoke_message", f"{QUEUES}revoke/?queue=celery", {})]
+    found += [
+        ("run_message", f"{QUEUES}{name}/?queue=celery", {}) for name in ("run-now", "release")
+    ]
     found += [
         ("control_queue", f"{QUEUES}override/?queue=celery", {**queue, "hard": 1, "lasts": "1m"})
     ]
@@ -58,7 +68,8 @@ def nothing_happened(site):
 
 
 def test_an_action_is_refused_without_its_permission_and_works_with_it(site, log_in, actions):
-    for needed, address, form in actions:
+    log_in = cache(log_in)
+    for needed, address, form in [*actions, ("control_queue", f"{QUEUES}override-throttle/", {})]:
         assert log_in(*EVERY - {needed}).post(address, form).status_code == 403, address
         assert log_in(needed).post(address, form).status_code == 403, address
     assert nothing_happened(site)
@@ -79,7 +90,7 @@ def test_neither_a_get_nor_a_post_without_its_token_does_anything(site, operator
 def test_a_button_pressed_after_the_login_has_lapsed_leads_back_to_its_page(
     site, operator, actions
 ):
-    for _, address, _ in actions[:5]:
+    for _, address, _ in actions[:11]:
         page = operator.get(address, follow=True)
         assert (page.status_code, "Nothing was changed" in page.text) == (200, True), address
     assert nothing_happened(site)
@@ -87,7 +98,11 @@ def test_a_button_pressed_after_the_login_has_lapsed_leads_back_to_its_page(
 
 def test_each_page_needs_its_own_permission_to_view(log_in, row, job):
     of_letters = [LETTERS, f"{LETTERS}{row.pk}/change/", JOBS, f"{JOBS}{job.pk}/change/"]
-    pages = {"view_deadletter": of_letters, "view_queue": [QUEUES], "view_outboxmessage": [OUTBOX]}
+    pages = {
+        "view_deadletter": of_letters,
+        "view_queue": [QUEUES, QUEUE],
+        "view_outboxmessage": [OUTBOX],
+    }
     for needed, addresses in pages.items():
         without, viewer = log_in(*EVERY - {needed}), log_in(needed)
         for address in addresses:
@@ -97,6 +112,17 @@ def test_each_page_needs_its_own_permission_to_view(log_in, row, job):
         assert addresses[0] in viewer.get(f"{APP}/").text
         viewer.logout()
         assert viewer.get(addresses[0]).url.startswith("/admin/login/")
+
+
+def test_messages_and_their_arguments_need_a_permission_of_their_own(site, log_in):
+    site.noop.delay("private")
+    address = f"{MESSAGES}?queue=celery"
+    assert log_in(*EVERY - {"view_message"}).get(address).status_code == 403
+    assert log_in(*EVERY - {"view_queue"}).get(address).status_code == 403
+    page = log_in("view_queue", "view_message").get(address).text
+    assert ("private" in page, "formaction" in page) == (True, False)
+    page = log_in("view_queue").get(QUEUE).text
+    assert not any(word in page for word in ("private", MESSAGES))
 
 
 def test_django_s_own_forms_do_not_exist(operator, row):

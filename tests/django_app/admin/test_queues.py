@@ -23,7 +23,8 @@ def test_a_queue_s_figures_with_no_worker_running(make_site, operator):
 
     response = operator.get(QUEUES)
 
-    assert "celery saturated no consumer 5 soft 2 · hard 4 4 0 1" in text_of(response)
+    assert "saturated no consumer refusals failures 5 soft 2 · hard 4" in text_of(response)
+    assert "B 4 0 0 1 unknown oldest" in text_of(response)
     assert [(row.key, row.status.dead, row.bar) for row in response.context["page"]] == [
         ("celery", 3, {"depth": "100.0%", "soft": "40.0%", "hard": "80.0%"}),
         ("ledger", 0, {"depth": "5.0%", "soft": "50.0%"}),
@@ -56,6 +57,32 @@ def test_an_override_is_checked_and_reaches_only_its_queue(make_site, operator, 
     assert all(f'value="{typed}"' in operator.get(address).text for typed in ("3,000", "1MB"))
     server.stop()
     assert 'value="77"' in operator.post(address, {"hard": 77, "lasts": "1h"}).text
+
+
+@usually_on_sqlite
+def test_an_override_of_waits_and_tenants_is_in_a_person_s_words(make_site, operator):
+    odd = {"a: b": 2, " two\nlines": 0.5}
+    site = make_site({"*": {"soft_wait": 1.5, "hard_wait": 120, "tenant_weights": odd}})
+    address = f"{QUEUES}override/?queue=celery"
+    shown = {field.name: field.value() or "" for field in operator.get(address).context["form"]}
+    assert (shown["soft_wait"], shown["hard_wait"]) == ("1.5s", "2m")
+    for form, complaint in [
+        ({"soft_wait": "3 min"}, "It would refuse first, at 2m."),
+        ({"hard_wait": "5"}, "Give a time such as 30s"),
+        ({"tenant_weights": "acme"}, "Give a line such as acme: 3"),
+        ({"tenant_weights": "acme: 0"}, "from 0.01 to 100"),
+    ]:
+        assert complaint in text_of(operator.post(address, shown | form))
+
+    for _ in range(2):
+        operator.post(address, shown | {"hard_wait": "5 min", "tenant_hard": "2,000"})
+
+    status = site.status()
+    assert (status.hard_wait, status.tenant_hard, status.tenant_weights) == (300, 2_000, odd)
+    [entry] = logged()
+    assert entry.endswith("any size, refuse at a wait of 5m, at most 2,000 for one tenant.")
+    operator.post(address, shown | {"soft_wait": "", "tenant_weights": "acme: 3\r\n\r\n7:2"})
+    assert (site.status().soft_wait, site.status().tenant_weights) == (None, {"acme": 3, "7": 2})
 
 
 @usually_on_sqlite

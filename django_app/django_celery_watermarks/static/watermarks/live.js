@@ -18,6 +18,9 @@
       shown.replaceWith(fresh);
       return;
     }
+    if (shown.nodeName === "DETAILS") {
+      fresh.open = shown.open;
+    }
     for (const name of shown.getAttributeNames()) {
       if (!fresh.hasAttribute(name)) {
         shown.removeAttribute(name);
