@@ -20,6 +20,7 @@ from celery_watermarks.producer import context, neighbours, outages, result_clea
 from celery_watermarks.producer.holding import Held, Hold, SingleSend
 from celery_watermarks.producer.sends import Outlet
 from celery_watermarks.records import Admission
+from celery_watermarks.transport import native_threads
 
 _last_outages: WeakKeyDictionary[Celery, tuple[float, str]] = WeakKeyDictionary()
 """When a send of each app last gave up on Redis while it was being built, and why."""
@@ -53,6 +54,8 @@ async def _send(
     is_plain: bool,
     pool: threads.Pool = threads.for_tasks,
 ) -> Any:
+    if native_threads.is_beside_gevent():
+        return await jobs.in_callers_thread(call)
     if outbox or app.conf.task_always_eager or not Outlet.of(app).is_ours:
         return await jobs.in_callers_thread(call)
     return await jobs.run_sending(_build_and_store(app, call, is_plain, monotonic()), pool)

@@ -21,6 +21,13 @@ def is_replaced() -> bool:
     return "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules
 
 
+def is_beside_gevent() -> bool:
+    """Whether gevent runs in another thread than this, which then cannot use its sockets."""
+    monkey = sys.modules.get("gevent.monkey")
+    is_patched = monkey and monkey.is_module_patched("socket")
+    return bool(is_patched and not sys.modules["gevent"].get_hub().main_hub)
+
+
 def _original(name: str) -> Any:
     if (patcher := sys.modules.get("eventlet.patcher")) and patcher.is_monkey_patched("thread"):
         return getattr(patcher.original("_thread"), name)
