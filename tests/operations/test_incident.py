@@ -22,6 +22,9 @@ def test_a_worker_reports_its_runs_and_its_leases(project, ledger, monkeypatch, 
     def tasks():
         return {one.name: one for one in task_statuses(project.app)}
 
+    def held():
+        return {one.task_id: one for one in leases.leases(project.app, "celery")}
+
     for _ in range(3):
         project.hold.delay(gate="open")
     for task in (project.fail, project.opted_out, project.expected, project.retry_twice):
@@ -30,8 +33,10 @@ def test_a_worker_reports_its_runs_and_its_leases(project, ledger, monkeypatch, 
     ledger.open_gate("open")
     worker = project.worker(pool=pool, concurrency=1)
     project.wait_until_drained()
-    stuck, behind = project.hold.delay("stuck"), project.note.delay()
-    wait_for(lambda: [one.started for one in leases.leases(project.app, "celery")] in STARTS)
+    stuck, behind = project.hold.delay("stuck").id, project.note.delay().id
+    # A solo worker keeps nothing behind a slow task.
+    expected = {stuck: True} if pool == "solo" else {stuck: True, behind: False}
+    wait_for(lambda: {id: one.started for id, one in held().items()} == expected)
 
     counts = {name: (one.runs, one.failures) for name, one in tasks().items() if one.runs}
     assert counts == {
@@ -45,21 +50,15 @@ def test_a_worker_reports_its_runs_and_its_leases(project, ledger, monkeypatch, 
     assert 0.18 < tasks()["work"].run_time.p50 < 60
     assert 0 < tasks()["work"].wait.p50 < 600
     assert any(point.wait for point in history(project.app, "celery").points)
-    held = {one.task_id: one for one in leases.leases(project.app, "celery")}
-    assert [(one.task, one.holder, one.started) for one in (held[stuck.id], held[behind.id])] == [
-        ("hold", worker.name, True),
-        ("note", worker.name, False),
-    ]
+    assert {one.holder for one in held().values()} == {worker.name}
+    assert held()[stuck].task == "hold"
     assert project.status().overdue_leases == 0
 
     monkeypatch.setattr(judging, "OVERDUE_SECONDS", 0.1)
     wait_for(lambda: project.status().overdue_leases == 1)
     assert project.status().oldest_lease_age >= 0.1
-    assert f"celery --release {held[stuck.id].id}" in project.watermarks("doctor").stdout
+    assert f"celery --release {held()[stuck].id}" in project.watermarks("doctor").stdout
     ledger.open_gate("gate")
-
-
-STARTS = ([True, False], [False, True])
 
 
 def test_a_released_message_is_ready_again_and_a_repeat_spares_the_next_lease(project, connect):
