@@ -272,7 +272,7 @@ class LeaseStatus:
     """When it was claimed. None if an older release claimed it."""
     age: float | None
     started: bool | None
-    """None if its holder has not said. A worker reports every two seconds."""
+    """None if its holder has not said. A worker reports every few seconds."""
     running_for: float | None
     """Seconds since it started."""
     usual_run: float | None

@@ -40,6 +40,7 @@ class Reporter:
         self._reported: dict[Lease, bool] = {}
         """The leases of the last report, and whether each had started."""
         self._repeat_at = 0.0
+        self._period = reports.PERIOD_SECONDS
         self._is_stopped = False
         self._alarm = native_threads.new_lock()
         self._alarm.acquire()
@@ -54,7 +55,7 @@ class Reporter:
     def _work(self) -> None:
         forget_at, is_last = monotonic() + _FIRST_FORGETTING_SECONDS, False
         while not is_last:
-            self._alarm.acquire(timeout=reports.PERIOD_SECONDS)
+            self._alarm.acquire(timeout=self._period)
             running = _running()
             is_last = self._is_stopped and all(m.channel is not self._channel for m, _ in running)
             try:
@@ -77,9 +78,9 @@ class Reporter:
             report = by_queue[lease.queue]
             if has_started:
                 report.started[lease.id] = now - started_at[lease]
+        period, self._period = self._period, reports.period_after(len(by_queue))
         self._repeat_at = 0
-        if by_queue:
-            reports.send(self._store.session, self._worker, by_queue)
+        reports.send(self._store.session, self._worker, by_queue, period)
         self._reported, self._repeat_at = held, monotonic() + _REPEAT_SECONDS
 
     def _take_ended(self) -> defaultdict[str, Report]:

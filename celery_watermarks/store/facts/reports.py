@@ -18,6 +18,9 @@ Outcome = Literal["succeeded", "failed", "retried"]
 
 PERIOD_SECONDS = 2.0
 
+_LONGEST_PERIOD_SECONDS = 10.0
+_QUEUES_A_SECOND = 10
+_QUEUES_AT_ONCE = 10
 _MOST_TASKS = 100
 _LONGEST_NAME = 255
 
@@ -57,16 +60,25 @@ class _Counts:
         )
 
 
-def send(session: Session, worker: str, reports: Mapping[str, Report]) -> None:
-    """`reports` is by queue."""
-    session.server.run_all([_call(session, worker, *one) for one in reports.items()])
+def period_after(queues: int) -> float:
+    """Each queue's report costs Redis a script, so a worker of many queues reports less often."""
+    return min(max(PERIOD_SECONDS, queues / _QUEUES_A_SECOND), _LONGEST_PERIOD_SECONDS)
+
+
+def send(
+    session: Session, worker: str, reports: Mapping[str, Report], period: float = PERIOD_SECONDS
+) -> None:
+    """`reports` is by queue, and covers the last `period` seconds."""
+    calls = [_call(session, worker, period, *one) for one in reports.items()]
+    for start in range(0, len(calls), _QUEUES_AT_ONCE):
+        session.server.run_all(calls[start : start + _QUEUES_AT_ONCE])
 
 
 def stored_name(task: str) -> bytes:
     return task[:_LONGEST_NAME].encode(errors="replace")
 
 
-def _call(session: Session, worker: str, queue: str, report: Report) -> Call:
+def _call(session: Session, worker: str, period: float, queue: str, report: Report) -> Call:
     busiest = sorted(report.ended.items(), key=lambda one: -len(one[1].outcomes))
     total, rows = _Counts(Runs()), []
     for task, runs in busiest:
@@ -79,7 +91,7 @@ def _call(session: Session, worker: str, queue: str, report: Report) -> Call:
         holder=holders.own(),
         serial=os.urandom(4).hex(),
         state=json.dumps({"name": worker, "started": started}),
-        period_ms=int(PERIOD_SECONDS * 1000),
+        period_ms=int(period * 1000),
         all=total.to_json() if rows else "",
         tasks=rows[:_MOST_TASKS],
     )
