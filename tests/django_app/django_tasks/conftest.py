@@ -1,16 +1,17 @@
 """These tests need Django 6. `../test_without_django_tasks.py` is for Django 5.2."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 
 import django
 import pytest
 from celery import _state
-from django.db import connections
+from django.db import OperationalError, connections
 
 from devtools.servers import HOST, RedisServer
 from tests.support.ledger import Ledger
 from tests.support.project import Project
+from tests.support.waiting import wait_for
 
 collect_ignore_glob = [] if django.VERSION >= (6, 0) else ["test_*.py"]
 
@@ -34,6 +35,18 @@ def make_site(make_site, settings, monkeypatch):
     return make
 
 
+def _flush_beside_a_relay(statements):
+    """Django's `TRUNCATE` after each test can deadlock with the relay of a worker that lives on."""
+    operations = connections["server"].ops
+
+    def has_flushed():
+        with suppress(OperationalError):
+            type(operations).execute_sql_flush(operations, statements)
+            return True
+
+    wait_for(has_flushed)
+
+
 @pytest.fixture(scope="module")
 def fleet(django_db_setup, ledger_server, tmp_path_factory):
     """A Redis, and a prefork worker on the `server` database, for all of a module's tests."""
@@ -47,6 +60,7 @@ def fleet(django_db_setup, ledger_server, tmp_path_factory):
     with RedisServer() as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEST_SITE", json.dumps(site))
         patch.setenv("DJANGO_SETTINGS_MODULE", SETTINGS)
+        patch.setattr(connections["server"].ops, "execute_sql_flush", _flush_beside_a_relay)
         url = f"watermarks://{HOST}:{server.port}/0"
         options = {"delivery_limit": 2, "watermarks": {"full": {"hard": 1}}}
         description = {
