@@ -9,6 +9,7 @@ from celery_watermarks import scheme  # noqa: F401  (plain Kombu learns the URL 
 
 if TYPE_CHECKING:
     from celery_watermarks.aio.pressure import apressure
+    from celery_watermarks.app.async_feeding import afeed
     from celery_watermarks.app.feeding import feed
     from celery_watermarks.app.installation import install
     from celery_watermarks.app.task import WatermarkTask
@@ -38,6 +39,7 @@ __all__ = [
     "Throttle",
     "WatermarkTask",
     "WatermarksError",
+    "afeed",
     "apressure",
     "current_tenant",
     "feed",
@@ -51,6 +53,7 @@ _MODULES = {
     "Mailbox": "mailboxes",
     "Throttle": "producer.throttles",
     "WatermarkTask": "app.task",
+    "afeed": "app.async_feeding",
     "apressure": "aio.pressure",
     "current_tenant": "producer.tenants",
     "feed": "app.feeding",

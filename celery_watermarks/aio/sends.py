@@ -137,8 +137,6 @@ async def _take_back(app: Celery, held: Held, error: Exception) -> None:
         undo()
     if batch.group_ids:
         with result_cleanup.best_effort():
-            # This thread may not have its backend yet.
-            app.backend  # noqa: B018
             result_cleanup.forget_groups(app, batch.group_ids)
 
 

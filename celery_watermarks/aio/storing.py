@@ -26,15 +26,7 @@ from celery_watermarks.store.redis.send_clock import SendClock
 from celery_watermarks.transport import slots
 from celery_watermarks.transport.batch import Batch
 from celery_watermarks.transport.link import Link
-from celery_watermarks.transport.waiting import _DEADLOCK, _STALE_BINDING, Wait, _gets_copies
-
-
-def with_advice(
-    refusal: QueueSaturated, messages: Sequence[Outgoing], wait: Wait | None
-) -> QueueSaturated:
-    if wait and wait.is_deadlocked:
-        return refusal.advising(_DEADLOCK)
-    return refusal.advising(_STALE_BINDING) if _gets_copies(refusal, messages) else refusal
+from celery_watermarks.transport.waiting import Wait, with_advice
 
 
 class Clock(SendClock):
@@ -119,7 +111,7 @@ class _Send:
         try:
             while True:
                 if turn := place.join(lines.line_for(self._link, self._messages, refusal)):
-                    await turn.until(wait._deadline)
+                    await turn.until(wait.deadline)
                 else:
                     if is_watched:
                         await jobs.move_to(threads.for_tasks)

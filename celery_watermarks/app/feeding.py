@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from itertools import islice
 from time import monotonic
@@ -26,7 +26,7 @@ from celery_watermarks.transport.deadlocks import UNWATCHED_SECONDS
 from celery_watermarks.transport.pacing import SlowStart, largest_batch
 
 _MOST_BYTES = 1_000_000
-_LONGEST_HOLD = 0.1
+LONGEST_HOLD = 0.1
 _BRIEF_WAIT = 0.1
 _LIMITS_KEPT_SECONDS = 1.0
 
@@ -52,11 +52,8 @@ def feed(
             "feed's first argument", signatures, "an iterable such as (t.s(n) for n in ns)"
         )
     patches.apply()
-    patience = math.inf if timeout is None else values.seconds("timeout", timeout)
-    skip = values.count("skip", skip)
-    resumable = ResumableFeed.in_this_task(skip)
-    feeder = _Feeder(patience, progress, resumable)
-    remaining = feeder.skip(iter(signatures), skip)
+    feeder = Feeder(skip, timeout)
+    remaining = feeder.skip(iter(signatures))
     while True:
         try:
             feeder.add(next(remaining))
@@ -64,12 +61,24 @@ def feed(
             break
         except Exception:
             # The signatures before a bad one have left the iterable, and must not be dropped.
-            feeder.store()
+            _store(feeder, progress)
             raise
         if feeder.is_due():
-            feeder.store()
-    feeder.store()
+            _store(feeder, progress)
+    _store(feeder, progress)
     return feeder.stored
+
+
+def _store(feeder: Feeder, progress: Callable[[int], object] | None) -> None:
+    """Stores all that is held, in as many steps as the room asks for."""
+    with feeder.storing_all():
+        while feeder.is_holding:
+            before = feeder.stored
+            with feeder.storing_some() as batch:
+                if batch.messages:
+                    groups.commit(feeder.app, batch)
+            if progress and feeder.stored > before:
+                progress(feeder.stored)
 
 
 class _Held(NamedTuple):
@@ -80,19 +89,16 @@ class _Held(NamedTuple):
     """Of the feed up to this signature, if the feed is resumable."""
 
 
-class _Feeder:
-    def __init__(
-        self,
-        patience: float,
-        progress: Callable[[int], object] | None,
-        resumable: ResumableFeed | None,
-    ) -> None:
-        self.stored = 0
-        self._patience = patience
-        self._progress = progress
-        self._resumable = resumable
+class Feeder:
+    """Builds a feed's messages and sizes its batches, which `feed` or `afeed` then stores."""
+
+    def __init__(self, skip: int, timeout: float | timedelta | None) -> None:
+        self._patience = math.inf if timeout is None else values.seconds("timeout", timeout)
+        self.stored = values.count("skip", skip)
+        self._resumable = ResumableFeed.in_this_task(self.stored)
+        self.is_resumable = self._resumable is not None
         self._wait_before_postponing = _BRIEF_WAIT
-        self._app: Any = None
+        self.app: Any = None
         self._largest: dict[str, Load] = {}
         self._limits_read_at = monotonic()
         self._stored_at = -math.inf
@@ -101,11 +107,14 @@ class _Feeder:
         self._messages: Counter[str] = Counter()
         self._bytes = 0
 
-    def skip(self, signatures: Iterator[Signature], count: int) -> Iterator[Signature]:
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
+    def skip(self, signatures: Iterator[Signature]) -> Iterator[Signature]:
         """Returns the signatures that are still to be sent."""
         if not self._resumable:
-            self.stored = count
-            return islice(signatures, count, None)
+            return islice(signatures, self.stored, None)
         began = monotonic()
         self.stored = self._resumable.skip_sent(signatures)
         # The next run must skip all of this again, so the longer that took, the more a wait pays.
@@ -122,9 +131,9 @@ class _Feeder:
         if app.conf.task_always_eager:
             signature.apply_async()
         else:
-            if app is not self._app:
+            if app is not self.app:
                 apps.link_of(app)
-                self._app = app
+                self.app = app
             with groups.leaving_nothing_behind(app, own), context.collecting(app, own):
                 signature.apply_async(add_to_parent=False)
         self._held.append(_Held(own, digest))
@@ -140,23 +149,26 @@ class _Feeder:
             largest = self._largest_batch(queue)
             if count >= largest.messages or self._bytes >= largest.bytes:
                 return True
-        return monotonic() >= self._stored_at + _LONGEST_HOLD
+        return monotonic() >= self._stored_at + LONGEST_HOLD
 
-    def store(self) -> None:
-        """Stores all that is held, in as many steps as the room asks for."""
+    @contextmanager
+    def storing_all(self) -> Iterator[None]:
+        """For a block that stores all that is held. If it fails, the rest is taken back."""
         try:
-            while self._held:
-                if self._store_some() and self._progress:
-                    self._progress(self.stored)
+            yield
         except Exception:
             if (unsent := _joined(self._held)).messages:
-                with groups.leaving_nothing_behind(self._app, unsent):
+                with groups.leaving_nothing_behind(self.app, unsent):
                     raise
             raise
         self._messages, self._bytes, self._stored_at = Counter(), 0, monotonic()
 
-    def _store_some(self) -> bool:
-        """Several signatures wait only briefly: one alone may fit where they never would."""
+    @contextmanager
+    def storing_some(self) -> Iterator[Batch]:
+        """For a block that commits the next batch. If several are refused, the next is smaller.
+
+        Several signatures wait only briefly: one alone may fit where they never would.
+        """
         some, resumable = list(islice(self._held, self._slow_start.size)), self._resumable
         batch, count = _joined(some), self.stored + len(some)
         if len(some) > 1:
@@ -167,12 +179,11 @@ class _Feeder:
             batch.patience = self._patience
         try:
             with resumable.storing(count, some[-1].digest) if resumable else nullcontext():
-                if batch.messages:
-                    groups.commit(self._app, batch)
+                yield batch
         except QueueSaturated as refusal:
             if len(some) > 1:
                 self._slow_start.note_refused()
-                return False
+                return
             if resumable:
                 resumable.postpone(refusal)
             raise
@@ -183,14 +194,13 @@ class _Feeder:
         self.stored = count
         self._slow_start.note_stored(len(some))
         if batch.messages:
-            result_cleanup.read_confirmations(self._app, len(batch.task_ids))
-        return True
+            result_cleanup.read_confirmations(self.app, len(batch.task_ids))
 
     def _largest_batch(self, queue: str) -> Load:
         if monotonic() >= self._limits_read_at + _LIMITS_KEPT_SECONDS:
             self._largest, self._limits_read_at = {}, monotonic()
         if queue not in self._largest:
-            self._largest[queue] = _largest_batch_now(self._app, queue)
+            self._largest[queue] = _largest_batch_now(self.app, queue)
         return self._largest[queue]
 
 

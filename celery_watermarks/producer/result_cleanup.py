@@ -63,7 +63,10 @@ def read_confirmations(app: Celery, subscriptions: int) -> None:
 
 
 def forget_groups(app: Celery, group_ids: Collection[str]) -> None:
-    neighbours.delete_chord_counters(app._backend, group_ids)
-    if group_ids and (backend := _redis_backend(app)):
+    if not group_ids:
+        return
+    # This makes the backend if it must: an async send may have been built on another thread.
+    neighbours.delete_chord_counters(app.backend, group_ids)
+    if backend := _redis_backend(app):
         keys = [backend.get_key_for_group(id, suffix) for id in group_ids for suffix in ("", ".s")]
         backend.client.delete(*keys)

@@ -28,21 +28,21 @@ class Wait:
     """One send's wait for room, from its first refusal. The caller sleeps, and tries again."""
 
     def __init__(self, link: Link, patience: float) -> None:
-        self._deadline = time.monotonic() + patience
+        self.deadline = time.monotonic() + patience
         self._pause = _SHORTEST_PAUSE
         self._watch = DeadlockWatch.for_this_slot(link.store)
         self.is_deadlocked = False
 
     def has_time(self) -> bool:
         """False if the next try is the last, so that its refusal is counted as final."""
-        return not self.is_deadlocked and time.monotonic() < self._deadline
+        return not self.is_deadlocked and time.monotonic() < self.deadline
 
     def pause_after(self, refusal: QueueSaturated) -> float:
         """How many seconds to sleep before the next try."""
         self.is_deadlocked = bool(self._watch and self._watch.must_give_up(refusal))
         pause = 0 if self.is_deadlocked else random.uniform(self._pause / 2, self._pause)
         self._pause = min(self._pause * 1.5, RENEW_SECONDS if self._watch else _LONGEST_PAUSE)
-        return max(min(pause, self._deadline - time.monotonic()), 0)
+        return max(min(pause, self.deadline - time.monotonic()), 0)
 
     def end(self) -> None:
         if self._watch:
@@ -64,17 +64,22 @@ def store_patiently(
                 return publish(messages, group=group, will_wait=will_wait)
             except QueueSaturated as refusal:
                 if not (will_wait and refusal.can_fit):
-                    if wait and wait.is_deadlocked:
-                        raise refusal.advising(_DEADLOCK) from None
-                    if _gets_copies(refusal, messages):
-                        raise refusal.advising(_STALE_BINDING) from None
-                    raise
+                    raise with_advice(refusal, messages, wait) from None
                 wait = wait or Wait(link, patience)
                 pause = wait.pause_after(refusal)
             time.sleep(pause)
     finally:
         if wait:
             wait.end()
+
+
+def with_advice(
+    refusal: QueueSaturated, messages: Sequence[Outgoing], wait: Wait | None
+) -> QueueSaturated:
+    """A final refusal, with what only the sender knows of its cause."""
+    if wait and wait.is_deadlocked:
+        return refusal.advising(_DEADLOCK)
+    return refusal.advising(_STALE_BINDING) if _gets_copies(refusal, messages) else refusal
 
 
 def _gets_copies(refusal: QueueSaturated, messages: Sequence[Outgoing]) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from celery_watermarks import QueueSaturated, WatermarkTask, current_tenant
+from celery_watermarks import QueueSaturated, WatermarkTask, afeed, current_tenant
 
 
 class Forgiving(WatermarkTask):
@@ -35,6 +35,15 @@ def register(app, ledger):
             await asyncio.gather(*(child.adelay() for _ in range(count)))
 
         asyncio.run(send())
+
+    @task("importing", postpone=True)
+    def importing(count):
+        async def rows():
+            for number in range(count):
+                yield app.tasks["note"].s(number)
+
+        ledger.write("started", "importing")
+        return asyncio.run(afeed(rows()))
 
     @task("waiting_for_itself")
     def waiting_for_itself():

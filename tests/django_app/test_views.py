@@ -1,5 +1,6 @@
 import pytest
-from django.db import connections
+from asgiref.sync import async_to_sync
+from django.db import connections, transaction
 from django.test import Client
 
 from tests.django_app.helpers import effects, on_sqlite, pending
@@ -42,3 +43,22 @@ def test_async_views(make_site):
     assert get("/send_async?on_saturated=spill").status_code == 200
     assert get("/send_async?on_saturated=raise").status_code == 503
     assert pending() == 2
+
+
+@on_sqlite
+def test_a_tenant_over_its_share_gets_429_and_an_outage_503(make_site, server):
+    site = make_site({"*": {"hard": 10, "tenant_hard": 1}})
+    site.app.set_default()
+    get = Client().get
+    assert [get("/send_async?tenant=a").status_code for _ in range(2)] == [200, 429]
+    server.kill()
+    response = get("/send_async")
+    assert (response.status_code, response["Retry-After"]) == (503, "5")
+
+
+def test_an_async_outbox_send_is_in_the_caller_s_transaction(site, alias):
+    for is_kept in (False, True):
+        with transaction.atomic(alias):
+            async_to_sync(site.ours.aapply_async)(outbox=True)
+            transaction.set_rollback(not is_kept, alias)
+        assert pending() == is_kept

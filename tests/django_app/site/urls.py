@@ -20,7 +20,8 @@ async def order_async(request):
 
 
 async def send_async(request):
-    result = current_app.tasks["ours"].apply_async(on_saturated=request.GET["on_saturated"])
+    task = current_app.tasks["ours"]
+    result = await task.aapply_async(**request.GET.dict())
     return HttpResponse(result.id)
 
 
