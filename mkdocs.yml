@@ -22,6 +22,7 @@ nav:
       - ordering.md
       - merging.md
       - pausing.md
+      - asyncio.md
       - django.md
       - django-tasks.md
       - mailboxes.md

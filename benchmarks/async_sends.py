@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import ExitStack
 from statistics import median
+from typing import NamedTuple
 
 from devtools import REPOSITORY
 from devtools.processes import end, spawn
@@ -29,8 +30,14 @@ SENDERS = {
 TARGETS = {"beside Redis": 1.5, "1 ms away": 5}
 
 
+class Turn(NamedTuple):
+    rate: float
+    microseconds: float
+    """Of the sender's CPU, for one send."""
+
+
 def serve(how):
-    """For each line of its input, sends for one turn and prints the rate."""
+    """For each line of its input, sends for one turn and prints its rate and its CPU for a send."""
     from benchmarks.app import noop
 
     def send(until):
@@ -50,10 +57,11 @@ def serve(how):
 
     loop = (__import__("uvloop") if how == "uvloop" else asyncio).new_event_loop()
     for _ in sys.stdin:
-        began = time.perf_counter()
+        began, spent = time.perf_counter(), time.process_time()
         until = began + TURN_SECONDS
         sent = send(until) if how == "sync" else loop.run_until_complete(send_together(until))
-        print(sent / (time.perf_counter() - began), flush=True)
+        seconds, spent = time.perf_counter() - began, time.process_time() - spent
+        print(sent / seconds, 1e6 * spent / sent, flush=True)
 
 
 def start(stack, *arguments, **variables):
@@ -76,11 +84,11 @@ def start_sender(stack, peer, how, is_far):
 
 def take_turn(sender):
     print(file=sender.stdin, flush=True)
-    return float(sender.stdout.readline())
+    return Turn(*map(float, sender.stdout.readline().split()))
 
 
 def measure(is_far, turns):
-    """Each sender's rates, by turn. The first turn only warms it up."""
+    """Each sender's turns. The first only warms it up."""
     with ExitStack() as stack:
         senders = {name: start_sender(stack, *kind, is_far) for name, kind in SENDERS.items()}
         rounds = [list(map(take_turn, senders.values())) for _ in range(turns + 1)]
@@ -97,11 +105,15 @@ def main():
         return
     for (where, target), is_far in zip(TARGETS.items(), (False, True), strict=True):
         print(f"{where} (the target for adelay is {target} times stock); medians of the turns")
-        rates = measure(is_far, options.turns)
-        for name, own in rates.items():
-            ratios = [one / stock for one, stock in zip(own, rates["stock delay()"], strict=True)]
-            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-            print(f"  {name:<17}{median(own):7,.0f} a second {median(ratios):6.2f} ({spread})")
+        turns = measure(is_far, options.turns)
+        for name, own in turns.items():
+            pairs = zip(own, turns["stock delay()"], strict=True)
+            ratios = [one.rate / stock.rate for one, stock in pairs]
+            rate, microseconds = map(median, zip(*own, strict=True))
+            print(
+                f"  {name:<17}{rate:7,.0f} a second, {median(ratios):5.2f} times stock "
+                f"({min(ratios):.2f} to {max(ratios):.2f}), {microseconds:4.0f} µs of CPU each"
+            )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Hashable
 from functools import partial
+from time import monotonic
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -24,6 +25,9 @@ from celery_watermarks.transport.link import Link
 T = TypeVar("T")
 
 _MOST_IN_A_ROUND = 200
+# A nearby Redis answers before the next send is built, so each would go alone, and wake two threads
+# and the loop. While more are about to be built, a round trip waits for so many, for so long.
+_WORTH_A_ROUND, _LONGEST_LINGER = 32, 0.01
 
 
 class _Request:
@@ -50,21 +54,41 @@ class _Pipeline:
         self._lock = threading.Lock()
         self._requests: deque[_Request] = deque()
         self._is_running = False
+        self._stop_lingering: threads.Work | None = None
 
     def add(self, link: Link, request: _Request) -> None:
         with self._lock:
-            if not self._is_running:
-                threads.for_pipelines.put(partial(self._run, link))
-                self._is_running = True
             self._requests.append(request)
+            if not (self._is_running or self._lingers(link)):
+                self._start(link)
+
+    def _lingers(self, link: Link) -> bool:
+        if len(self._requests) >= _WORTH_A_ROUND or not threads.for_tasks.has_backlog:
+            return False
+        if not self._stop_lingering:
+            start = partial(self._start_at_last, link)
+            self._stop_lingering = threads.timer.call_at(monotonic() + _LONGEST_LINGER, start)
+        return True
+
+    def _start_at_last(self, link: Link) -> None:
+        with self._lock:
+            self._start(link)
+
+    def _start(self, link: Link) -> None:
+        if self._stop_lingering:
+            self._stop_lingering()
+            self._stop_lingering = None
+        if not self._is_running:
+            threads.for_pipelines.put(partial(self._run, link))
+            self._is_running = True
 
     def _run(self, link: Link) -> None:
         while True:
+            self._make_round_trip(link)
             with self._lock:
-                if not self._requests:
+                if not self._requests or self._lingers(link):
                     self._is_running = False
                     return
-            self._make_round_trip(link)
 
     def _make_round_trip(self, link: Link) -> None:
         if not (requests := self._take(_MOST_IN_A_ROUND)):

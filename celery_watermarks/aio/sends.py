@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -69,8 +69,7 @@ async def _build_and_store(app: Celery, call: Callable[[], Any], is_plain: bool,
         # Kombu goes on to an alternate broker only from within its own `publish`.
         hold.takes_all &= not outages.has_alternates(app.pool.connection)
     try:
-        with building(app, at), sender:
-            result = call()
+        result = _build(sender, call, at)
     except Exception:
         # What it sent before it failed stays sent, as it would have without `await`.
         await _store(app, hold.held)
@@ -79,17 +78,16 @@ async def _build_and_store(app: Celery, call: Callable[[], Any], is_plain: bool,
     return result
 
 
-@contextmanager
-def building(app: Celery, called_at: float) -> Iterator[None]:
+def _build(sender: context.Sender, call: Callable[[], Any], called_at: float) -> Any:
     """Building declares a new queue, so in an outage all the threads may be waiting for Redis."""
-    clock = storing.Clock()
+    app, clock = sender.app, storing.Clock()
     if _last_outages and (last := _last_outages.get(app)) and last[0] > called_at:
         limit = apps.link_of(app).options.store.endpoint.send_timeout
         clock.note_silence(called_at, StoreUnavailable(last[1]), limit)
     token = results.is_building.set(True)
     try:
-        with clock:
-            yield
+        with clock, sender:
+            return call()
     except OperationalError as error:
         if isinstance(error.__cause__, StoreUnavailable):
             _last_outages[app] = monotonic(), str(error.__cause__)

@@ -58,8 +58,10 @@ async def commit(app: Celery, batch: Batch, options: Mapping[str, Any]) -> None:
             if firsts and (is_single or spilling):
                 raise DuplicateSend(firsts[0])
     batch.committed = True
-    if any(action is not context.note_send for action in batch.afterwards):
-        await jobs.move_to(threads.for_tasks)
+    if all(action is context.note_send for action in batch.afterwards):
+        context.note_send()
+        return
+    await jobs.move_to(threads.for_tasks)
     try:
         for action in batch.afterwards:
             with SendClock(OperationalError):

@@ -95,6 +95,10 @@ class Pool:
         self._busy = self._begun = 0
         self._is_watched = False
 
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._backlog)
+
     def put(self, work: Work) -> None:
         with self._lock:
             if not (self._busy and self._mostly_computes):

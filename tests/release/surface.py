@@ -20,6 +20,7 @@ WORD = r"(?<![\w-])--?[a-z][\w-]*|\w+"
 # The names that the manual shows. `None` stands for a module's `__all__`.
 MODULES = {
     "celery_watermarks": None,
+    "celery_watermarks.asgi": None,
     "celery_watermarks.errors": "Unroutable",
     "celery_watermarks.mailboxes": None,
     "celery_watermarks.metrics": "WatermarksCollector",
@@ -43,14 +44,14 @@ MEMBERS = {
     "Envelope": "__init__ from_bytes result to_bytes",
     "FakeBroker": "__init__ closed_throttles drain_outbox fill make_room outbox run sent",
     "Ingress": "__init__ bind route run",
-    "Mailbox": "__init__ ack_up_to forward pull send",
+    "Mailbox": "__init__ aack_up_to ack_up_to apull asend forward pull send",
     "RemoteError": "__init__",
     "Source": "ack_up_to pull",
     "Throttle": "__init__",
     "WatermarkTask": """aapply_async_on_commit adelay_on_commit apply_async_on_commit control
         dead_letter delay_on_commit on_saturated once postpone postpone_max_age
         saturation_timeout using close_throttle debounce ordered_by tenant tenant_by throttles
-        unique_by""",
+        unique_by aapply_async adelay""",
     "WatermarksCollector": "__init__",
 }
 # A result backend stores an exception's module and name, and imports it again from those.
