@@ -4,7 +4,11 @@ import pytest
 @pytest.fixture
 def make_project(make_project):
     """Also has the tasks of `tasks.py`."""
-    return lambda *marks, **given: make_project(*marks, tasks=["tests.asyncio_.tasks"], **given)
+
+    def make(*marks, tasks=(), **given):
+        return make_project(*marks, tasks=["tests.asyncio_.tasks", *tasks], **given)
+
+    return make
 
 
 @pytest.fixture

@@ -248,3 +248,26 @@ async def test_the_fake_broker(project):
             "ours",
             "total",
         ]
+
+
+@pytest.mark.long
+def test_the_trace_is_the_caller_s_and_a_refusal_ends_its_span(make_project, ledger):
+    project = make_project({"*": {"hard": 1}}, tasks=["tests.ecosystem.traced"], tracer="otel")
+    program = """
+import asyncio, contextlib
+from opentelemetry.trace import get_tracer
+from tests.support.app import app
+
+async def request(name):
+    with get_tracer("shop").start_as_current_span(name), contextlib.suppress(Exception):
+        await app.tasks["receipt"].adelay()
+
+asyncio.run(request("stored"))
+asyncio.run(request("refused"))
+"""
+    assert project.start("-c", program).popen.wait(PATIENCE) == 0
+
+    spans = ledger.names("span")
+    stored, refused = (dict(spans)[name] for name in ("stored", "refused"))
+    assert [trace for name, trace in spans if name == "apply_async/receipt"] == [stored, refused]
+    assert ledger.names("error") == [refused]
