@@ -12,6 +12,7 @@ import threading
 import types
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -94,11 +95,12 @@ class Job:
             hand_over(self)
 
     def tell_caller(self, value: Any, error: BaseException | None = None) -> None:
-        try:
-            self._inbox.put(self._loop, self, value, error)
-        except RuntimeError:
-            # The loop is closed.
-            self.abandon(value)
+        if not self.is_cancelled:
+            # That error means that the loop is closed.
+            with suppress(RuntimeError):
+                self._inbox.put(self._loop, self, value, error)
+                return
+        self.abandon(value)
 
     def abandon(self, unheard: Any = None) -> None:
         """The caller has gone. `unheard` is the last thing that the job told it."""
@@ -131,7 +133,7 @@ class _Inbox:
         self._is_called = False
         while self._outcomes:
             job, value, error = self._outcomes.popleft()
-            if job.future.cancelled():
+            if job.future.done():
                 job.abandon(value)
             else:
                 job.future.set_result((value, error))

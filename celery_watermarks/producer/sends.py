@@ -63,6 +63,8 @@ class Outlet:
         self.changed_settings: Mapping[str, Any] = app.conf.changes
         is_changed = tenants.HOOK in self.changed_settings
         self.tenant_hook = None if is_changed else app.conf.get(tenants.HOOK)
+        self.declared_queues: set[tuple[object, int]] = set()
+        """The broker and hash of each queue of a direct exchange that any producer has declared."""
         self.spares: list[Any] = [None]
         """Producers that are kept outside Kombu's pool, where a send would spend a sixth of its
         time. One costs no socket, since those belong to the process."""
@@ -285,7 +287,17 @@ def declare_unless_known(
     transport = isinstance(channel, Channel) and channel.connection
     if transport and hash(entity) in transport.client.declared_entities:
         return False
-    return original(producer, entity, *args, **policy)
+    if not (transport and (sender := context.innermost()) and sender.is_call):
+        return original(producer, entity, *args, **policy)
+    # Async sends share their threads, and one that waited here for Redis would hold up the others.
+    known = Outlet.of(sender.app).declared_queues
+    if sender.hold and (transport.link, hash(entity)) in known:
+        return False
+    declared = original(producer, entity, *args, **policy)
+    is_direct = getattr(getattr(entity, "exchange", None), "type", None) == "direct"
+    if is_direct and entity.can_cache_declaration:
+        known.add((transport.link, hash(entity)))
+    return declared
 
 
 def subscribe_if_awaited(original: Send, backend: Any, producer: Any, task_id: str) -> Any:

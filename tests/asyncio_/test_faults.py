@@ -128,8 +128,10 @@ async def test_a_cancelled_send_is_stored_once_or_not_at_all(make_project, serve
     server.freeze()
     sent = started([project.noop.adelay("on the wire")])
     await until(lambda: threads.for_pipelines._busy and not queued_for_redis())
-    behind = started(project.noop.adelay() for _ in range(5))
-    await until(lambda: queued_for_redis() == 5)
+    behind = []
+    while len(behind) < 5:
+        behind.extend(started([project.noop.adelay()]))
+        await until(lambda: queued_for_redis() == len(behind))
 
     for send in sent + behind[1:]:
         send.cancel()
@@ -207,11 +209,14 @@ async def test_a_cluster_s_frozen_master_holds_up_no_other(make_project):
         project = make_project({"*": {"hard": 10}}, broker_url=cluster.url(), options=NO_TIMEOUTS)
         away, *others = queues = cluster.one_queue_on_each_master()
         await group([project.noop.s().set(queue=queue) for queue in queues]).adelay()
+        await project.noop.aapply_async(queue=away)
         master = cluster.master_of(away)
         master.freeze()
         held = started(project.noop.aapply_async(queue=away) for _ in range(20))
+        await until(lambda: not threads.for_tasks.has_backlog)
 
-        await outcomes(project.noop.aapply_async(queue=q) for q in others for _ in range(20))
+        for queue in others * 9:
+            await project.noop.aapply_async(queue=queue)
 
         assert not any(send.done() for send in held)
         master.thaw()

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from celery_watermarks import ConfigurationError, QueueSaturated, afeed
-from celery_watermarks.aio import lines
+from celery_watermarks.aio import lines, threads
 from celery_watermarks.testing import FakeBroker
 from tests.asyncio_.helpers import on_a_loop, outcomes, until
 from tests.support.waiting import PATIENCE
@@ -84,6 +84,24 @@ async def test_a_cancelled_feed_stops(make_project):
 
     assert isinstance((await outcomes([feeding]))[0], asyncio.CancelledError)
     await until(lambda: not lines._lines)
+
+
+@on_a_loop
+async def test_a_feed_that_is_cancelled_while_its_source_pauses(project, caplog):
+    async def rows():
+        yield project.noop.s()
+        await asyncio.Event().wait()
+
+    counts = []
+    feeding = asyncio.ensure_future(afeed(rows(), progress=counts.append))
+    await until(lambda: counts and not threads.for_workflows._busy)
+
+    feeding.cancel()
+
+    assert isinstance((await outcomes([feeding]))[0], asyncio.CancelledError)
+    await until(lambda: not (threads.for_tasks._busy or threads.for_workflows._busy))
+    await project.noop.adelay()
+    assert not caplog.records
 
 
 @pytest.mark.long

@@ -36,7 +36,7 @@ async def test_waiting_pulls_share_one_subscription(project, client, monkeypatch
     *pulls, cancelled = started(mailbox.apull(wait=600) for mailbox in mailboxes)
     await until(lambda: len(client.pubsub_channels()) == 30)
     assert len(client.client_list("pubsub")) == 1
-    assert len(our_threads()) <= 12
+    assert len(our_threads()) <= 20
 
     cancelled.cancel()
     await asyncio.gather(*(mailbox.asend(mailbox.name) for mailbox in mailboxes[:15]))

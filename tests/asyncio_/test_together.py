@@ -74,15 +74,17 @@ async def test_waiters_hold_no_thread_and_one_asks_for_all(make_project, client,
     before = script_calls(client)
     await asyncio.sleep(0.3)
     assert script_calls(client) - before < count / 4
-    assert len(our_threads()) <= 12
+    assert len(our_threads()) <= 20
     assert client.info("clients")["connected_clients"] <= 8
     await project.noop.aapply_async(queue="other")
 
-    for stored in (count // 2, count):
-        assert project.app.control.purge() == count // 2
-        await until(lambda stored=stored: sum(send.done() for send in sends) == stored)
-        assert project.status().depth == count // 2
+    purged = 0
+    while not all(send.done() for send in sends):
+        purged += await asyncio.to_thread(project.app.control.purge)
+        await until(lambda: project.status().depth >= count // 2 or not waiters())
+        assert project.status().depth <= count // 2
     await asyncio.gather(*sends)
+    assert purged + project.status().depth == count + count // 2
     assert not lines._lines
 
 

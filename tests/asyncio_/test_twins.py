@@ -258,6 +258,8 @@ import asyncio, contextlib
 from opentelemetry.trace import get_tracer
 from tests.support.app import app
 
+app.set_current()
+
 async def request(name):
     with get_tracer("shop").start_as_current_span(name), contextlib.suppress(Exception):
         await app.tasks["receipt"].adelay()

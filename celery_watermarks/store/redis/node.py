@@ -36,8 +36,8 @@ class Call(NamedTuple):
     near: bytes | None = None
     """For a command without keys: a key of the master that must run it."""
     then: Callable[[Any, RoundTrip], None] | None = None
-    """Is given the reply, and a way to send more on the same connection. Calls get the same one
-    if all were written before its first use."""
+    """Is given the reply, and a way to send more on the same connection. Calls that were written
+    together get the same one, once all have been run."""
 
 
 class Destination(Protocol):
@@ -134,15 +134,18 @@ class Node:
         if seconds_left() < self._longest_wait - _LATENESS:
             send = partial(_in_the_time_left, send)
         replies = send(connection, [call.words for call in calls])
-        demoted, more = False, None
+        demoted, follow_ups = False, []
         for index, (words, script, _, then) in enumerate(calls):
             if script and isinstance(replies[index], exceptions.NoScriptError):
                 (replies[index],) = send(connection, [("EVAL", script.source, *words[2:])])
-                more = None
             if isinstance(replies[index], exceptions.ResponseError):
                 demoted |= isinstance(replies[index], exceptions.ReadOnlyError)
             elif then:
-                then(replies[index], more := more or partial(_round_trip, connection))
+                follow_ups.append(partial(then, replies[index]))
+        if follow_ups:
+            more = partial(_round_trip, connection)
+            for follow_up in follow_ups:
+                follow_up(more)
         if demoted:
             # A managed service has pointed the host's name at the new master.
             self._disconnect_all(connection)
