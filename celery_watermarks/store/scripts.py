@@ -40,6 +40,9 @@ _INCLUDE = re.compile(r"^( *)--include (.+)$", re.MULTILINE)
 _DECLARATION = re.compile(r"^ *--(args|list|keys) ([\w:.? ]+)", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _FUNCTION = re.compile(r"( *)local function (\w+)\(")
+_CONSTANTS = re.compile(r"^ *local ([A-Z_, ]+) = ((?:[\d *^,]|'[^',]*')+)\n", re.MULTILINE)
+# A string is matched too, and so left alone.
+_CAPITALS = re.compile(r"'[^'\n]*'|\b[A-Z][A-Z_]+\b")
 _EXPORT = re.compile(r" *(\w+) = \1,$")
 _USE = re.compile(r"\)\.\w+|(?<![\w.'])(?<!local function )\w+")
 # Adding zero makes a number in half the time that `tonumber` takes.
@@ -73,7 +76,7 @@ def script(name: str, flags: Flags = "allow-oom") -> Script:
     lists = tuple((words[0], _fields(words[1:])) for words in declared["list"])
     keys = [word for words in declared["keys"] for word in words]
 
-    body = _without_unused_functions(_COMMENT.sub("", text))
+    body = _with_constants_inlined(_without_unused_functions(_COMMENT.sub("", text)))
     mentioned = set(re.findall(r"\bkeys\.(\w+)", body))
     parts = tuple(part for part in QUEUE_PARTS if part in mentioned)
     bindings = [*_bind_keys(parts, keys), *_bind_arguments(arguments, lists)]
@@ -110,6 +113,20 @@ def _without_unused_functions(body: str) -> str:
             uses[export[1]] -= 2
             del lines[start]
     return "\n".join(line for line in lines if line)
+
+
+def _with_constants_inlined(body: str) -> str:
+    """Each local that a function uses makes it dearer to define. A name has one value everywhere."""
+    constants: dict[str, str] = {}
+
+    def take(line: re.Match[str]) -> str:
+        for name, value in zip(line[1].split(", "), line[2].split(", "), strict=True):
+            if constants.setdefault(name, f"({value})") != f"({value})":
+                raise ValueError(f"The constant {name} has two values.")
+        return ""
+
+    body = _CONSTANTS.sub(take, body)
+    return _CAPITALS.sub(lambda word: constants.get(word[0], word[0]), body)
 
 
 def _fields(words: list[str]) -> tuple[Field, ...]:

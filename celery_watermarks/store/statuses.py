@@ -140,7 +140,7 @@ class Description:
             tenant_weights=dict(limits.tenant_weights or {}),
             tenants=tuple(
                 Portion(name.decode(errors="replace"), n)
-                for name, n in pairs(self._tenants).items()
+                for name, n in sorted(pairs(self._tenants).items(), key=lambda one: -one[1])
             ),
             refusal_rate=refusal_rate,
             refusals=refusals_in(meta, self._now_ms),

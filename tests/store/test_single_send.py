@@ -1,5 +1,6 @@
 """`publish_one.lua` and `publish_for_tenant.lua` are twins of `publish.lua`, and must act alike."""
 
+import msgpack
 import pytest
 
 from celery_watermarks import QueueSaturated
@@ -32,6 +33,16 @@ def test_it_stores_and_refuses_as_the_general_script_does(
 
     monkeypatch.setattr(store.session.server, "run", noting_run)
 
+    def records(queue):
+        """Those of flow control, less what tells the time."""
+        flow, lines, meta = store.keys.of_queue(queue, ("flow", "lines", "meta"))
+        found = {field: msgpack.unpackb(packed) for field, packed in client.hgetall(flow).items()}
+        for record in found.values():
+            record.pop("place", None)
+            record.pop("ready_at", None)
+            record["turn"] = record.get("turn", "")[:19]
+        return found, client.zcard(lines), (client.hget(meta, "flow") or b"")[:48]
+
     def send_all(queue, **options):
         steps = []
         scripts_run.clear()
@@ -47,7 +58,17 @@ def test_it_stores_and_refuses_as_the_general_script_does(
             ready = [held.id for held in held_in(store.session, queue, "ready", 0)]
             counted = client.hmget(meta, *FIELDS, "count:exempt:continuation")
             sorted_sets = [client.zrange(key, 0, -1) for key in sets]
-            steps.append((outcome, counted, sorted_sets, ready, status.tenants, status.counters))
+            steps.append(
+                (
+                    outcome,
+                    counted,
+                    sorted_sets,
+                    ready,
+                    status.tenants,
+                    status.counters,
+                    records(queue),
+                )
+            )
         return steps, scripts_run.count("publish")
 
     # `frees_memory` matters only at `maxmemory`, and only the general script takes it.

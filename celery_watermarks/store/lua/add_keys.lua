@@ -18,6 +18,7 @@ for _, lease in ipairs(args.leases) do
     redis.call('HSET', q.keys.deliveries, id, pack_delivery(delivery))
     flow_control(q).admit(q, {
       id = id, stored = lease.stored, flow = lease, due = 0, keyed_late = task_digest_of(lease.stored),
+      has_delivery = true,
       lane = before.rank and before.rank / STEPS_PER_LANE or lane_of(delivery.place),
       credit = before.credit or not before.tenant and delivery.exempt and 'exempt',
     }, delivery.place, delivery.exempt)

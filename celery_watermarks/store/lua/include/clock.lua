@@ -1,4 +1,4 @@
--- Redis's time, which every script goes by, the units that scores are made of, and two helpers.
+-- Redis's time, which every script goes by, the units that scores are made of, and a few helpers.
 
 -- A tick is 10 microseconds. A queue gives out each tick once, so it tells both order and age.
 local TICKS_PER_MS = 100
@@ -18,4 +18,12 @@ end
 -- An empty list with room for a claim's worth of values. That is much quicker than letting it grow.
 local function new_list()
   return { nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil }
+end
+
+-- The same for a table of seventeen to thirty-two keys.
+local function new_map()
+  return {
+    a = nil, b = nil, c = nil, d = nil, e = nil, f = nil, g = nil, h = nil, i = nil,
+    j = nil, k = nil, l = nil, m = nil, n = nil, o = nil, p = nil, q = nil,
+  }
 end

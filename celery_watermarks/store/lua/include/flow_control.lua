@@ -43,7 +43,9 @@ local function flow_control(q)
   end
   if not q.records then
     q.flow = q.flow or read_flow_totals()
-    open_records(q)
+    -- What the files of flow/ have read and changed.
+    q.records, q.edited, q.members = new_map(), new_map(), new_map()
+    q.members_of, q.charged, q.gates, q.numbers, q.arriving = {}, {}, {}, {}, {}
   end
   return flow_functions
 end

@@ -5,17 +5,16 @@
 -- always some room for a newcomer.
 local SHARE_OF_ROOM = 4
 
--- Gives a queue the tables in which the files of flow/ keep what they have read and changed.
-local function open_records(q)
-  q.records, q.edited, q.charged, q.gates, q.numbers, q.arriving = {}, {}, {}, {}, {}, {}
+local function pack_flow_totals(flow, due_at)
+  return struct.pack(FLOW_TOTALS,
+    flow.held, flow.ready, flow.blocked, flow.tenanted, flow.on_credit, flow.opens_at, due_at)
 end
 
 -- Writes `q.flow`, which include/queue.lua describes.
 local function save_flow_totals(q)
   local flow = q.flow
   if flow.held > 0 or flow.opens_at < NEVER then
-    local packed = struct.pack(FLOW_TOTALS,
-      flow.held, flow.ready, flow.blocked, flow.tenanted, flow.on_credit, flow.opens_at, q.due_at)
+    local packed = pack_flow_totals(flow, q.due_at)
     q.changes.flow = packed ~= flow.packed and packed or nil
   elseif flow.packed then
     redis.call('HDEL', q.keys.meta, 'flow')

@@ -36,7 +36,7 @@ local function store_message()
     keys = keys, tick = tick, awake = awake == '1', front = (front or 1) + 0,
     changes = {
       tick = tick, bytes = bytes, ['count:accepted'] = (accepted or 0) + 1,
-      [args.lately] = add_lately(lately, size),
+      [args.lately] = add_lately(lately, size), flow = nil,
     },
   }
 end

@@ -22,6 +22,7 @@ local function new_entry(message, place, exempt)
     credit = tenant ~= '' and message.credit or nil, due = message.due > now and message.due or nil,
     gates = keys.gates, line = keys.line and lane_name(keys.line, rank),
     order = keys.order, unique = keys.unique, keyed_late = message.keyed_late,
+    has_delivery = message.has_delivery,
   }
 end
 

@@ -12,7 +12,7 @@
 --   `task_id`     once it can be found by that
 --   `misses`      how often it has got past one gate, and found another closed
 --   `keyed_late`  the digest of its task's name, if a worker had to add its keys
---   `delivered`   it has been claimed before
+--   `delivered`   it has been claimed before. `has_delivery` says that it may have one anyway.
 --   `revoked`     nothing may hold it back, since a worker only has to discard it
 --
 -- A message goes through the stages in this order, and skips those that do not concern it:

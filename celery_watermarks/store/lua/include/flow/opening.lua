@@ -44,17 +44,16 @@ end
 -- Takes the next message from a gate, in its tenant's turn. Returns whether it is now ready.
 local function let_through(q, gate, is_forced)
   local turn = next_turn(q, gate)
-  local id = first_in(q, turn.line)
+  local member = front_of(q, turn.line, 1)[1]
+  local id = id_in(member, turn.line)
   local entry = entry_of(q, id)
   local other = not is_forced and closed_gate(q, id, entry)
-  if not other then
-    pass_turn(q, turn)
-  end
-  leave_rotation(q, gate, id, entry)
   if other then
+    leave_rotation(q, gate, id, entry)
     note_miss(q, id, entry, other)
     wait_at(q, other, id, entry, true)
   else
+    serve(q, turn, member)
     become_ready(q, id, entry)
   end
   return not other

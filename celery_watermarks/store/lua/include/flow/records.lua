@@ -22,6 +22,14 @@ local function record(q, field)
   return found
 end
 
+-- Reads records that will be needed, in one command.
+local function preload(q, fields)
+  local packed = redis.call('HMGET', q.keys.flow, unpack(fields))
+  for i = 1, #fields do
+    q.records[fields[i]] = q.records[fields[i]] or packed[i] and cmsgpack.unpack(packed[i]) or {}
+  end
+end
+
 -- A record that the caller is going to change.
 local function edit(q, field)
   q.edited[field] = true
@@ -45,7 +53,7 @@ local function call_in_parts(command, key, values)
 end
 
 local function write_records(q)
-  local written, deleted, n = {}, {}, 0
+  local written, deleted, n = new_list(), {}, 0
   for field in pairs(q.edited) do
     local edited = q.records[field]
     if next(edited) then

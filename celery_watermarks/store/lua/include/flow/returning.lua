@@ -3,6 +3,11 @@
 --include flow/stages
 
 local function free_slots(q, ids)
+  local fields = new_list()
+  for i = 1, #ids do
+    fields[i] = 'e' .. ids[i]
+  end
+  preload(q, fields)
   for i = 1, #ids do
     local entry = entry_of(q, ids[i])
     if entry and entry.stage == 'leased' then
@@ -34,7 +39,7 @@ end
 -- Moves a revoked message to the front, past all that holds it back.
 local function hurry_revoked(q, id, entry)
   local hurried = {
-    rank = 0, place = urgent_place(entry.place), exempt = true, revoked = true,
+    rank = 0, place = urgent_place(entry.place), exempt = true, revoked = true, has_delivery = true,
     tenant = entry.tenant, size = entry.size, credit = entry.credit,
   }
   forget_entry(q, id, entry)

@@ -5,7 +5,7 @@ local function save_flow(q)
   -- Plain messages have turns only beside others, and nothing else would end their last one.
   if q.flow.ready == 0 and (q.flow.had_ready or q.took_turns) then
     for _, turn in ipairs(ready_lanes(q, NEVER)) do
-      drop_turn(q, turn.lane, turn.tenant)
+      drop_turn(q, turn.lane, turn.line, turn.tenant)
     end
   end
   -- Housekeeping buries the blocked messages that have expired.
@@ -13,6 +13,9 @@ local function save_flow(q)
     remind(q, (score_at(q.keys.expiring, 0) or NEVER) + 1)
   end
   set_timers(q)
-  rank_tenants(q)
+  for tenant, before in pairs(q.charged) do
+    rank_tenant(q, tenant, before, record(q, 'h' .. tenant).messages or 0)
+  end
+  write_members(q)
   write_records(q)
 end

@@ -45,11 +45,17 @@ end
 -- Lets out the next messages of an entry's throttled line.
 local function refill_window(q, entry)
   local line, left = 'l' .. entry.line, math.min(window_left(q, entry), MOST_LET_OUT_AT_ONCE)
-  for _, member in ipairs(left > 0 and members_under(q, line, left) or {}) do
+  for _, member in ipairs(left > 0 and front_of(q, line, left) or {}) do
     local id = id_in(member, line)
-    redis.call('ZREM', q.keys.lines, member)
+    set_member(q, line, member, false)
     go_out(q, id, entry_of(q, id), true)
   end
+end
+
+-- For a message that is no longer out.
+local function leave_window(q, id, entry)
+  end_reservations(q, id, entry)
+  refill_window(q, entry)
 end
 
 -- Returns whether the message has to wait behind another with its ordering key.
@@ -67,7 +73,7 @@ local function join_order(q, id, entry)
   end
   entry.position = continues and 0 or math.max(entry.place % LANE, (entry.due or 0) * TICKS_PER_MS)
   set_stage(q, id, entry, 'ordered')
-  redis.call('ZADD', q.keys.lines, '0', member_of('o' .. entry.order, entry.position, id))
+  set_in_line(q, 'o' .. entry.order, entry.position, id, true)
   return true
 end
 
@@ -81,30 +87,29 @@ local function advance(q, id, entry)
     remind(q, entry.due)
   elseif entry.line and not entry.delivered then
     set_stage(q, id, entry, 'lined')
-    redis.call('ZADD', q.keys.lines, '0', member_of('l' .. entry.line, entry.place % LANE, id))
+    set_in_line(q, 'l' .. entry.line, entry.place % LANE, id, true)
     refill_window(q, entry)
   else
     go_out(q, id, entry, true)
   end
 end
 
--- Takes a message out of its stage, and gives it the next one or none. It keeps its ordering key.
-local function withdraw(q, id, entry, next_stage)
+-- Takes a message out of its stage. It keeps its ordering key.
+local function withdraw(q, id, entry)
   local stage = entry.stage
   if stage == 'ready' or stage == 'gated' then
     leave_rotation(q, entry.gate or READY, id, entry)
   elseif stage == 'lined' then
-    redis.call('ZREM', q.keys.lines, member_of('l' .. entry.line, entry.place % LANE, id))
+    set_in_line(q, 'l' .. entry.line, entry.place % LANE, id, false)
   elseif stage == 'ordered' then
-    redis.call('ZREM', q.keys.lines, member_of('o' .. entry.order, entry.position, id))
+    set_in_line(q, 'o' .. entry.order, entry.position, id, false)
     entry.position = nil
   elseif stage == 'scheduled' then
     redis.call('ZREM', q.keys.flow_scheduled, id)
   end
-  set_stage(q, id, entry, next_stage)
+  set_stage(q, id, entry)
   if entry.line and (stage == 'ready' or stage == 'gated') then
-    end_reservations(q, id, entry)
-    refill_window(q, entry)
+    leave_window(q, id, entry)
   end
 end
 
@@ -130,7 +135,9 @@ end
 
 -- For a message that leaves the queue, or is about to get another entry.
 local function forget_entry(q, id, entry)
-  withdraw(q, id, entry)
+  if entry.stage then
+    withdraw(q, id, entry)
+  end
   free_unique_key(q, id, entry)
   replace(q, 'e' .. id, {})
   q.flow.held = q.flow.held - 1

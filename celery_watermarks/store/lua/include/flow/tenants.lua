@@ -1,15 +1,19 @@
 -- What each tenant holds. Its record counts its `messages` and `bytes`, how many are `scheduled`
 -- and `blocked`, and how much it holds on *credit*: as `exempt_messages` and `exempt_bytes` what no mark judged,
 -- and as `overdrawn_messages` and `overdrawn_bytes` what only the ceiling did. The sorted set
--- `tenants` ranks them by their messages.
+-- `tenants` ranks them by their messages, which it rounds down once they are many, so that it
+-- seldom changes.
 --include flow/records
+
+local EXACTLY_RANKED, RANK_STEP = 64, 16
 
 -- `sign` is 1 for a message that comes, and -1 for one that goes.
 local function charge_tenant(q, entry, sign)
   local holding, credit = edit(q, 'h' .. entry.tenant), entry.credit
+  q.charged[entry.tenant] = q.charged[entry.tenant] or holding.messages or 0
   add_to(holding, 'messages', sign)
   add_to(holding, 'bytes', sign * entry.size)
-  q.flow.tenanted, q.charged[entry.tenant] = q.flow.tenanted + sign, holding
+  q.flow.tenanted = q.flow.tenanted + sign
   if credit then
     add_to(holding, credit .. '_messages', sign)
     add_to(holding, credit .. '_bytes', sign * entry.size)
@@ -17,17 +21,13 @@ local function charge_tenant(q, entry, sign)
   end
 end
 
-local function rank_tenants(q)
-  local ranked, gone, n = {}, {}, 0
-  for tenant, holding in pairs(q.charged) do
-    if holding.messages then
-      ranked[n + 1], ranked[n + 2], n = digits(holding.messages), tenant, n + 2
-    else
-      gone[#gone + 1] = tenant
-    end
+local function rank_tenant(q, tenant, before, messages)
+  local step = math.min(messages, before) < EXACTLY_RANKED and 1 or RANK_STEP
+  if messages == 0 then
+    redis.call('ZREM', q.keys.tenants, tenant)
+  elseif messages - messages % step ~= before - before % step then
+    redis.call('ZADD', q.keys.tenants, digits(messages - messages % step), tenant)
   end
-  call_in_parts('ZADD', q.keys.tenants, ranked)
-  call_in_parts('ZREM', q.keys.tenants, gone)
 end
 
 local function deepest_tenants(q, most)

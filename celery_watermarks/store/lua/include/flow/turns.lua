@@ -8,6 +8,9 @@
 --
 -- A `rank` is a lane as a whole number. The record `c<lane>` has the lane's `clock`, and counts its
 -- `turns` and the messages `waiting`. `n<line>` has the line's `turn`, and its own `waiting`.
+--
+-- `q.upcoming` is what a claim has read ahead of the ready rotation (see taking.lua). Any change but
+-- serving the next turn discards it.
 --include flow/records flow/lines
 
 local READY = 'R'
@@ -29,51 +32,54 @@ end
 
 -- Of two turns at one time, the one that was given out first goes first.
 local function turn_at(q, time)
-  return string.format('%019.0f%015d', time, next_tick(q))
+  return string.format('%019d%015d', time, next_tick(q))
 end
 
 local function step_of(q, tenant)
   return math.floor(STEP / weight_of(q, tenant))
 end
 
--- Gives a tenant a turn, unless it has one. It is the next turn if the tenant `is_owed` one.
-local function ensure_turn(q, lane, tenant, is_owed)
-  local field = 'n' .. line_name(lane, tenant)
+-- Gives a tenant's line a turn, unless it has one. It is the next turn if the tenant `is_owed` one.
+local function ensure_turn(q, lane, line, tenant, is_owed)
+  local field = 'n' .. line
   if not record(q, field).turn then
     local own, shared = edit(q, field), edit(q, 'c' .. lane)
     own.turn = turn_at(q, (shared.clock or 0) + (is_owed and 0 or step_of(q, tenant)))
     add_to(shared, 'turns', 1)
-    redis.call('ZADD', q.keys.lines, '0', 't' .. lane .. own.turn .. tenant)
+    set_member(q, 't', 't' .. lane .. own.turn .. tenant, true)
+    q.upcoming = nil
   end
 end
 
-local function drop_turn(q, lane, tenant)
-  local own, shared = edit(q, 'n' .. line_name(lane, tenant)), edit(q, 'c' .. lane)
-  redis.call('ZREM', q.keys.lines, 't' .. lane .. own.turn .. tenant)
+local function drop_turn(q, lane, line, tenant)
+  local own, shared = edit(q, 'n' .. line), edit(q, 'c' .. lane)
+  set_member(q, 't', 't' .. lane .. own.turn .. tenant, false)
   own.turn = nil
   add_to(shared, 'turns', -1)
   shared.clock = shared.turns and shared.clock
 end
 
 local function join_rotation(q, rotation, id, entry, is_owed)
-  local lane, tenant, tick = lane_name(rotation, entry.rank), entry.tenant or '', entry.place % LANE
+  local lane, tenant = lane_name(rotation, entry.rank), entry.tenant or ''
   local line = line_name(lane, tenant)
-  redis.call('ZADD', q.keys.lines, '0', member_of(line, tick, id))
+  set_in_line(q, line, entry.place % LANE, id, true)
   add_to(edit(q, 'n' .. line), 'waiting', 1)
   add_to(edit(q, 'c' .. lane), 'waiting', 1)
-  ensure_turn(q, lane, tenant, is_owed)
+  ensure_turn(q, lane, line, tenant, is_owed)
+  q.upcoming = nil
 end
 
 local function leave_rotation(q, rotation, id, entry)
   local lane, tenant = lane_name(rotation, entry.rank), entry.tenant or ''
   local line = line_name(lane, tenant)
   local own = edit(q, 'n' .. line)
-  redis.call('ZREM', q.keys.lines, member_of(line, entry.place % LANE, id))
+  set_in_line(q, line, entry.place % LANE, id, false)
   add_to(own, 'waiting', -1)
   add_to(edit(q, 'c' .. lane), 'waiting', -1)
   if not own.waiting then
-    drop_turn(q, lane, tenant)
+    drop_turn(q, lane, line, tenant)
   end
+  q.upcoming = nil
 end
 
 local function read_turn(rotation, member)
@@ -82,7 +88,7 @@ local function read_turn(rotation, member)
   return {
     member = member, lane = lane, tenant = tenant, line = line_name(lane, tenant),
     rank = string.sub(lane, -RANK_DIGITS) + 0,
-    time = string.sub(member, at + 1, at + TIME_DIGITS) + 0,
+    front = false, time = string.sub(member, at + 1, at + TIME_DIGITS) + 0,
   }
 end
 
@@ -91,13 +97,26 @@ local function next_turn(q, rotation)
   return member and read_turn(rotation, member)
 end
 
--- Uses a turn up.
-local function pass_turn(q, turn)
-  local own = edit(q, 'n' .. turn.line)
-  edit(q, 'c' .. turn.lane).clock = turn.time
-  own.turn = turn_at(q, turn.time + step_of(q, turn.tenant))
-  redis.call('ZREM', q.keys.lines, turn.member)
-  redis.call('ZADD', q.keys.lines, '0', 't' .. turn.lane .. own.turn .. turn.tenant)
+-- Uses a turn up, on the first `member` of its line or else on a plain message. Returns whether the
+-- tenant has a next turn, which `turn` then describes.
+local function serve(q, turn, member)
+  local own, shared = edit(q, 'n' .. turn.line), edit(q, 'c' .. turn.lane)
+  shared.clock = turn.time
+  if member then
+    set_member(q, turn.line, member, false)
+    add_to(own, 'waiting', -1)
+    add_to(shared, 'waiting', -1)
+    if not own.waiting then
+      drop_turn(q, turn.lane, turn.line, turn.tenant)
+      return false
+    end
+  end
+  set_member(q, 't', turn.member, false)
+  turn.time = turn.time + step_of(q, turn.tenant)
+  own.turn = turn_at(q, turn.time)
+  turn.member = 't' .. turn.lane .. own.turn .. turn.tenant
+  set_member(q, 't', turn.member, true)
+  return true
 end
 
 -- The first turn of each lane that has ready messages, up to a rank.
