@@ -21,7 +21,7 @@ from celery_watermarks.store.scripts import script
 from celery_watermarks.store.session import Session, join_message, split_message
 
 # Lua's `unpack` fails near 8,000 values, and a script must not hold Redis up.
-MOST_PER_SCRIPT = 500
+MOST_PER_SCRIPT = 250
 _MOST_BURIED = 50
 EVEN_BLOCKED = -1
 """As a claim's `idle`: it takes blocked messages too, in order to move them to another broker."""

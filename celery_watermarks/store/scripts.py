@@ -13,9 +13,9 @@ A script declares what it takes and uses, in lines that may end with `-- a comme
 A queue's keys are `queue_keys(position).<part>`. A script is given only the parts that it mentions.
 
 Redis defines a script's functions again on every call, and a dozen cost as much as a command.
-So functions that a script never uses are left out, and an `--include` inside a block costs nothing
-until that block runs. A function that a table exports, in a line `name = name,`, is used only if
-some call's result is asked for `.name`.
+So functions that a script never uses are left out, constants are written in where they are used,
+and an `--include` inside a block costs nothing until that block runs. A function that a table
+exports, in a line `name = name,`, is used only if some call's result is asked for `.name`.
 """
 
 from __future__ import annotations
@@ -116,7 +116,7 @@ def _without_unused_functions(body: str) -> str:
 
 
 def _with_constants_inlined(body: str) -> str:
-    """Each local that a function uses makes it dearer to define. A name has one value everywhere."""
+    """Each local that a function uses makes it dearer to define. A name has only one value."""
     constants: dict[str, str] = {}
 
     def take(line: re.Match[str]) -> str:

@@ -24,6 +24,20 @@ def _kind_of_class(pool_class: type) -> str:
     return next((_KINDS[module] for module in modules if module in _KINDS), "")
 
 
+def slots_of(celery_consumer: Any) -> int:
+    """How many tasks a worker can run at once, now or once it has scaled up. 0 after a stop."""
+    pool = celery_consumer.pool
+    if (kind := kind_of(pool)) == "solo":
+        return 1
+    if kind in ("gevent", "prefork") and pool._pool is None:
+        return 0
+    # On gevent `num_processes` counts the running tasks, and `limit` does not follow `grow`.
+    size = pool._pool.size if kind == "gevent" else pool.num_processes
+    autoscaler = getattr(celery_consumer.controller, "autoscaler", None)
+    most = autoscaler.max_concurrency if autoscaler and hasattr(pool, "grow") else 0
+    return int(max(size or 0, most))
+
+
 def asynpool_of(pool: Any) -> Any:
     """The `AsynPool` inside a prefork pool that the event loop drives. Otherwise None."""
     inner = getattr(pool, "_pool", None)

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from celery import Task
@@ -42,7 +43,7 @@ class Receiver(Application):
         self._throttles = Declarer(self._app, channel.link.store)
 
         pool = pools.kind_of(celery_consumer.pool)
-        self._slots: int = 1 if pool == "solo" else max(celery_consumer.pool.limit or 1, 1)
+        self._slots, self._count_slots_at = max(pools.slots_of(celery_consumer), 1), 0.0
         self._pool_keeps_its_backlog = pool == "thread"
         # With greenlets only a socket's own thread may read it, and the keeper is another.
         is_native = not native_threads.is_replaced()
@@ -77,6 +78,9 @@ class Receiver(Application):
         notifying.notify_waiters(self._app, self._channel.link.store, queue)
 
     def idle_slots(self) -> int:
+        # An operator or the autoscaler may change the pool's size.
+        if (now := monotonic()) >= self._count_slots_at:
+            self._slots, self._count_slots_at = max(pools.slots_of(self._consumer), 1), now + 1
         return max(self._slots - len(self._state.reserved_requests), 0)
 
     def catch_up(self) -> bool:

@@ -47,7 +47,7 @@ class StallReporter:
             self._on_waiters(int(push.data))
 
     def _on_waiters(self, count: int) -> None:
-        size = self._slots()
+        size = pools.slots_of(self._consumer)
         if not 0 < size <= count or monotonic() < self._reported_at + _SECONDS_BETWEEN_REPORTS:
             return
         self._reported_at = monotonic()
@@ -59,15 +59,3 @@ class StallReporter:
             Waiters(self._link.store.session).report_stall(self._worker, size, leases)
         except WatermarksError as error:
             logger.debug("Could not report that every slot waits for room: %s", error)
-
-    def _slots(self) -> int:
-        """How many tasks it can run at once, now or once it has scaled up."""
-        pool = self._consumer.pool
-        kind = pools.kind_of(pool)
-        if kind == "solo":
-            return 1
-        # On gevent `num_processes` counts the running tasks, and `limit` does not follow `grow`.
-        size = pool._pool.size if kind == "gevent" else pool.num_processes
-        autoscaler = getattr(self._consumer.controller, "autoscaler", None)
-        most = autoscaler.max_concurrency if autoscaler and hasattr(pool, "grow") else 0
-        return int(max(size or 0, most))

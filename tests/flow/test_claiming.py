@@ -110,3 +110,14 @@ def test_a_paused_task_waits_in_every_queue_while_the_rest_run(make, ledger, pat
         "after",
         "timed",
     ]
+
+
+@pytest.mark.long
+def test_throttled_tasks_make_an_autoscaling_worker_grow(make, ledger):
+    project = make()
+    for account in "abcd":
+        project.limited.delay(account, account)
+
+    project.worker("--autoscale=3,1", pool="prefork")
+
+    wait_for(lambda: ledger.count("started") == 3)

@@ -74,7 +74,7 @@ end
 
 local function lapsed_by(q, time)
   local ids = due_by(q.keys.leased, time)
-  for _, id in ipairs(q.flow and #ids < MOST_MOVED_AT_ONCE and due_by(q.keys.flow_leased, time) or {}) do
+  for _, id in ipairs(q.flow and not ids[1] and due_by(q.keys.flow_leased, time) or {}) do
     ids[#ids + 1] = id
   end
   return ids

@@ -15,7 +15,7 @@
 local THROTTLE_DIGEST = 12
 -- A worker comes for a start a little after it is due. The next one is then due that much sooner,
 -- or the delays would add up and the rate would never be reached.
-local CATCH_UP_MS, LONGEST_DELAY_MS = 10, 100
+local CATCH_UP_MS, LONGEST_DELAY_MS = 5, 100
 local WIDEST_WINDOW = 1000
 local MISSES_BEFORE_RESERVING, RESERVATION_MS = 4, 60 * 1000
 
