@@ -26,8 +26,6 @@ class LeanRequest(BuryingRequest):
     """Celery's function that traces a task."""
     usual_limits: tuple[float | None, float | None]
     """The task's hard and soft time limits."""
-    remembers_successes: bool
-    """Only `worker_deduplicate_successful_tasks` needs Celery's list of the ids that succeeded."""
     keeps_its_payload = False
     """The task must decode the body for itself."""
 
@@ -59,16 +57,6 @@ class LeanRequest(BuryingRequest):
         if job is not None:
             self._apply_result = ref(job)
         return job
-
-    def on_success(self, outcome: Any, **options: Any) -> Any:
-        """The pool calls this whenever the tracer returns, even with a failure."""
-        has_failed, result, runtime = outcome
-        if has_failed:
-            return super().on_success(outcome, **options)
-        state.task_ready(self, successful=self.remembers_successes)
-        if self._task.acks_late:
-            self.acknowledge()
-        return self.send_event("task-succeeded", result=result, runtime=runtime)
 
     def send_event(self, type: str, **fields: Any) -> None:
         if sends_task_events(self._eventer):

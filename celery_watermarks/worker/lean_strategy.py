@@ -60,7 +60,6 @@ class LeanStrategy:
         attributes = {
             "pool_runs": staticmethod(tracer),
             "usual_limits": (task.time_limit, task.soft_time_limit),
-            "remembers_successes": bool(app.conf.worker_deduplicate_successful_tasks),
             "__module__": Request.__module__,
         }
         self._request_class = type(Request.__name__, (LeanRequest,), attributes)
