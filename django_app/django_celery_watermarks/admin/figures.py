@@ -33,6 +33,18 @@ def percentiles(times: Percentiles | None) -> str:
     return " / ".join(seconds(one).replace(" ", "\N{NO-BREAK SPACE}") for one in rounded) or "-"
 
 
+def roughly(estimate: int) -> str:
+    return f"about {float(f'{estimate:.2g}'):,.0f}"
+
+
+def short(number: float) -> str:
+    """For the side of a chart, where a phone has room for six characters."""
+    for unit, size in (("G", 10**9), ("M", 10**6), ("k", 10**3)):
+        if number >= max(size, 100_000):
+            return f"{number / size:.3g}{unit}"
+    return rate(number).removesuffix(".0")
+
+
 def share(part: float, whole: float) -> str:
     """Only all of it is 100%, and only none is 0%."""
     if not 0 < part < whole:

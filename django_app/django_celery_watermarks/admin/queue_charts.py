@@ -86,14 +86,14 @@ class Timeline:
             self._chart(
                 "Depth",
                 f"{past} it was {_highest(depth):,} at most, and is now {status.depth:,}.",
-                "{:,.0f}".format,
+                figures.short,
                 Line("Highest depth", "main", depth, is_filled=True, outline=[*stairs, depth[-1]]),
                 *self._marks("soft", "hard"),
             ),
             self._chart(
                 "Messages a second",
                 f"{past} it accepted {sent:,} and refused {refused:,}.",
-                lambda rate: figures.rate(rate).removesuffix(".0"),
+                figures.short,
                 Line("Accepted", "main", self._points("accepted")),
                 Line("Refused", "bad", self._points("refused"), is_filled=True),
                 Line("Done", "good", self._points("done")),
