@@ -18,7 +18,8 @@ logger = logging.getLogger("celery_watermarks")
 Work = Callable[[], object]
 
 # Work that only computes goes faster on one thread than on several that take turns at the GIL. So
-# a pool adds a thread only if it has begun fewer than so many pieces in so many seconds.
+# a pool adds a thread if it has begun fewer than so many pieces in so many seconds, and otherwise
+# lets one go.
 _BRISK_PIECES, _BRISK_SECONDS = 5, 0.01
 _FEWEST_TO_TIDY = 1_000
 _LONGEST_SLEEP = 3600.0
@@ -93,7 +94,7 @@ class Pool:
         self._idle: list[threading.Lock] = []
         """A lock for each idle thread, which waits for its release."""
         self._busy = self._begun = 0
-        self._is_watched = False
+        self._is_watched = self._has_too_many = False
 
     @property
     def has_backlog(self) -> bool:
@@ -124,7 +125,9 @@ class Pool:
                 self._is_watched = False
                 if self._backlog:
                     self._watch()
-                    if self._begun - begun < _BRISK_PIECES:
+                    is_brisk = self._begun - begun >= _BRISK_PIECES
+                    self._has_too_many = is_brisk and self._busy > 1
+                    if not is_brisk:
                         self._add_thread()
 
         timer.call_at(monotonic() + _BRISK_SECONDS, check)
@@ -134,13 +137,14 @@ class Pool:
         called = threading.Lock()
         called.acquire()
         while True:
-            while self._work_once():
+            while not self._has_too_many and self._work_once():
                 pass
             # A signal handler may have used the database, and no request's end will close that.
             if outbox := storage.current():
                 _do(outbox.release_connections)
             with self._lock:
-                if self._backlog:
+                is_let_go, self._has_too_many = self._has_too_many and self._busy > 1, False
+                if self._backlog and not is_let_go:
                     continue
                 self._busy -= 1
                 self._idle.append(called)

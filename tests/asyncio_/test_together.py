@@ -76,7 +76,6 @@ async def test_waiters_hold_no_thread_and_one_asks_for_all(make_project, client,
     assert script_calls(client) - before < count / 4
     assert len(our_threads()) <= 20
     assert client.info("clients")["connected_clients"] <= 8
-    await project.noop.aapply_async(queue="other")
 
     purged = 0
     while not all(send.done() for send in sends):
@@ -85,6 +84,7 @@ async def test_waiters_hold_no_thread_and_one_asks_for_all(make_project, client,
         assert project.status().depth <= count // 2
     await asyncio.gather(*sends)
     assert purged + project.status().depth == count + count // 2
+    assert project.status().counters["accepted"] == count + count // 2
     assert not lines._lines
 
 
