@@ -27,7 +27,7 @@ T = TypeVar("T")
 _MOST_IN_A_ROUND = 200
 # A nearby Redis answers before the next send is built, so each would go alone, and wake two threads
 # and the loop. While more are about to be built, a round trip waits for so many, for so long.
-_WORTH_A_ROUND, _LONGEST_LINGER = 32, 0.01
+_WORTH_A_ROUND, _LONGEST_LINGER = 50, 0.03
 
 
 class _Request:

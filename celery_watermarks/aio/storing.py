@@ -162,10 +162,14 @@ class _Send:
     async def _attempt(self, will_wait: bool, clock: Clock | None, give_up_at: float) -> list[str]:
         link, messages, group = self._link, self._messages, self._is_group
         publishing, is_in_pool, self._is_in_pool = link.store.publishing, self._is_in_pool, False
-        # Finding a Cluster's master may block.
-        if not is_in_pool and (len(messages) > 1 or link.options.store.endpoint.absences):
+        # Finding a Cluster's master, or whether it is a Cluster, may take a round trip.
+        may_block = len(messages) > 1 or link.options.store.endpoint.absences
+        if may_block and not is_in_pool:
             await jobs.check_wanted(threads.for_tasks)
-        with clock or SendClock(StoreUnavailable):
+        if may_block:
+            with clock or SendClock(StoreUnavailable):
+                name = publishing.pipeline_for(messages)
+        else:
             name = publishing.pipeline_for(messages)
         if name is not None:
             steps = publishing.steps_to_publish(messages, group=group, will_wait=will_wait)

@@ -20,7 +20,7 @@ Work = Callable[[], object]
 # Work that only computes goes faster on one thread than on several that take turns at the GIL. So
 # a pool adds a thread if it has begun fewer than so many pieces in so many seconds, and otherwise
 # lets one go.
-_BRISK_PIECES, _BRISK_SECONDS = 5, 0.01
+_BRISK_PIECES, _BRISK_SECONDS = 12, 0.025
 _FEWEST_TO_TIDY = 1_000
 _LONGEST_SLEEP = 3600.0
 
