@@ -34,10 +34,10 @@ _TROUBLES = (
     Trouble("with refused sends", "refusals", True, lambda row: row.status.refusals.total),
     Trouble("past the soft mark", "", False, lambda row: row.status.state == "soft"),
     Trouble("with an old lease", "old lease", False, lambda row: row.status.overdue_leases),
-    Trouble("with failures", "failures", False, lambda row: row.has_many_failures),
     Trouble("with too many dead letters", "", False, lambda row: row.status.dead_state != "ok"),
     Trouble("paused", "paused", False, lambda row: row.status.paused),
     Trouble("with a paused task", "paused task", False, lambda row: row.holds_paused_task),
+    Trouble("with failures", "failures", False, lambda row: row.has_many_failures),
 )
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from celery_watermarks import QueueSaturated
 from celery_watermarks.operations import control
+from celery_watermarks.store.facts import leases
 from tests.django_app.admin.helpers import MESSAGES, QUEUE, QUEUES, link, logged, text_of
 from tests.django_app.letters.helpers import fill_table
 from tests.support.groups import Cluster
@@ -169,6 +170,22 @@ def test_a_worker_s_runs_and_failures_show_by_task(make_site, operator):
     [(task, _)] = operator.get(QUEUE).context["tasks"]
     assert (task.name, bool(task.wait), bool(task.run_time)) == ("fail", True, True)
     assert answers(operator)[3].startswith("No: its tasks are failing")
+
+
+@pytest.mark.long
+def test_an_old_lease_is_trouble_and_leads_to_its_message(make_site, operator, ledger, monkeypatch):
+    monkeypatch.setattr(leases, "OVERDUE_SECONDS", 1)
+    site = make_site()
+    ledger.open_gate("open")
+    for _ in range(3):
+        site.hold.delay("quick", gate="open")
+    site.hold.delay("stuck")
+    site.worker()
+
+    wait_for(lambda: "1 with an old lease" in text_of(operator.get(QUEUES)))
+
+    running = text_of(operator.get(link(operator.get(QUEUE), "See what is running")))
+    assert all(words in running for words in ("hold old lease", "stuck", "usually ends in"))
 
 
 def test_a_throttle_is_overridden_for_a_time(make_site, operator, ledger):
