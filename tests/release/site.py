@@ -6,7 +6,7 @@ import django
 from celery import Celery
 from django.conf import settings
 
-from celery_watermarks import Mailbox, WatermarkTask
+from celery_watermarks import Mailbox, Throttle, WatermarkTask
 
 settings.configure(
     INSTALLED_APPS=["django_celery_watermarks"],
@@ -36,4 +36,9 @@ def note(*words):
 
 @app.task(name="note_once", base=WatermarkTask, once=True)
 def note_once(name):
+    return note(name)
+
+
+@app.task(name="note_slowly", base=WatermarkTask, throttles=[Throttle("slot", concurrency=1)])
+def note_slowly(name):
     return note(name)

@@ -23,7 +23,7 @@ def fill():
     from celery_watermarks import QueueSaturated, dead_letters
     from celery_watermarks.operations import control
     from celery_watermarks.records import Death
-    from tests.release.site import app, mailbox, note, note_once
+    from tests.release.site import app, mailbox, note, note_once, note_slowly
 
     app.conf.broker_transport_options = {
         "watermarks": {"*": {"soft": 50, "hard": 100}, "full": {"hard": 0}},
@@ -60,6 +60,15 @@ def fill():
     Queue("bound", Exchange("topics", "topic"), "a.*")(connection.channel()).declare()
     with suppress(QueueSaturated):
         note.apply_async(["refused"], queue="full")
+
+    for n in (1, 2):
+        note.apply_async([f"ordered {n}"], queue="flow", tenant="acme", ordering_key="key")
+        note_slowly.apply_async([f"throttled {n}"], queue="flow")
+    Queue("flow")(connection.channel()).get()
+    note.apply_async(["merged away"], queue="flow", unique_key="key", countdown=5)
+    note.apply_async(["merged"], queue="flow", unique_key="key", countdown=5)
+    control.pause_task(app, note_once.name)
+    note_once.apply_async(["of a paused task"], queue="flow")
 
     note_once.apply(["already committed"], task_id="once")
     note_once.apply_async(["run twice"], task_id="once")

@@ -78,12 +78,18 @@ def test_it_opens_and_drains(release, server, tmp_path):
     if release.name != "0.1.0":
         expected = EXPECTED | {"parked"}
         assert TRACEBACK in python("-c", TRACEBACKS)
+    if release.name not in ("0.1.0", "0.2.0"):
+        expected |= {"ordered 1", "ordered 2", "throttled 1", "throttled 2", "merged"}
+        expected |= {"of a paused task"}
+        assert [before["flow"][name] for name in ("blocked", "leased")] == [3, 1]
+        assert before["flow"]["tenants"] == [{"name": "acme", "depth": 2}]
+        watermarks("resume", "--task", "note_once")
 
     assert len(watermarks("dead", "list", "--text", "LETTER note", "--tenant", "")) == 2
     assert watermarks("dead", "replay", "--all", "--yes")["replayed"] == 2
     watermarks("resume", "paused")
     watermarks("set", "full", "--hard", "5")
-    command = [*CELERY, "worker", "-Psolo", "-Qcelery,paused,full,bound", "--without-mingle"]
+    command = [*CELERY, "worker", "-Psolo", "-Qcelery,paused,full,bound,flow", "--without-mingle"]
     worker = Process("worker", command, environment, tmp_path)
     try:
         wait_for(lambda: set(notes.read_text().splitlines()) >= expected, describe=notes.read_text)
