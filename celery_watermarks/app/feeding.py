@@ -19,7 +19,7 @@ from celery_watermarks.admission import Load
 from celery_watermarks.app.checkpoints import ResumableFeed
 from celery_watermarks.compat import patches
 from celery_watermarks.errors import QueueSaturated, StoreUnavailable
-from celery_watermarks.producer import context, groups, result_cleanup
+from celery_watermarks.producer import context, flows, groups, result_cleanup
 from celery_watermarks.records import Admission
 from celery_watermarks.transport.batch import Batch
 from celery_watermarks.transport.deadlocks import UNWATCHED_SECONDS
@@ -136,6 +136,8 @@ class Feeder:
                 self.app = app
             with groups.leaving_nothing_behind(app, own), context.collecting(app, own):
                 signature.apply_async(add_to_parent=False)
+                for messages in own.messages.values():
+                    flows.check_not_behind_sender(messages)
         self._held.append(_Held(own, digest))
         for messages in own.messages.values():
             for message in messages:

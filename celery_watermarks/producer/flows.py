@@ -12,7 +12,7 @@ from celery_watermarks.outbox import scopes
 from celery_watermarks.producer import flow_options, keys, tenants
 from celery_watermarks.producer.flow_options import FlowOptions
 from celery_watermarks.producer.keys import Call
-from celery_watermarks.records import Flow
+from celery_watermarks.records import Flow, Outgoing
 from celery_watermarks.transport import flow_headers, sending
 
 CALL_OPTIONS = frozenset({"tenant", "ordering_key", "unique_key"})
@@ -96,6 +96,19 @@ def check_step(step: Mapping[str, Any]) -> None:
     options = step.get("options") or {}
     for name in CALL_OPTIONS & options.keys():
         keys.checked(name, keys.text_of(name, options[name]))
+
+
+def check_not_behind_sender(messages: Sequence[Outgoing]) -> None:
+    """For `feed`, which would wait for messages that cannot start until its own task has ended."""
+    ordered = [(one.queue, one.flow[:2]) for one in messages if one.flow and one.flow.ordering_key]
+    if ordered and (running := get_current_worker_task()):
+        own = flow_headers.flow_in(tenants.headers_of(running.request)) or Flow()
+        if ((running.request.delivery_info or {}).get("routing_key"), own[:2]) in ordered:
+            raise ConfigurationError(
+                f"Task {running.name!r} feeds tasks with its own ordering key "
+                f"{own.ordering_key!r}. They cannot start until it has ended, so it would wait for "
+                "room for ever. Give it another key or queue, or send them as a group."
+            )
 
 
 def refuse_on_another_broker(call: Call, options: dict[str, Any], hook: object) -> None:

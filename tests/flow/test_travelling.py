@@ -237,3 +237,20 @@ def test_a_malformed_header_stops_nothing(app, broker, move):
     message.envelope = message.envelope.replace(b'"own":"HERE"', odd.encode())
 
     assert (move(message).flow, move(message).lane) == (None, 1)
+
+
+def test_a_task_may_not_feed_the_line_that_it_leads(app, broker):
+    row, errors = define(app, ordered_by="account"), []
+
+    def feed_rows(account):
+        feed([row.s("other")])
+        try:
+            feed([row.s(account)])
+        except ConfigurationError as error:
+            errors.append(str(error))
+
+    define(app, feed_rows, ordered_by="account").delay("own")
+    broker.run()
+
+    assert [message.ordering_key for message in broker.sent] == ["own", "other"]
+    assert "its own ordering key 'own'" in errors[0]
