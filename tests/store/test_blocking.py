@@ -3,6 +3,7 @@
 tests/store/test_flow_model.py has the rest.
 """
 
+import json
 import time
 
 import pytest
@@ -342,3 +343,15 @@ def test_repeats_cannot_grow_past_the_ceiling(flowing):
     repeat.envelope += b"x" * 1500
     with pytest.raises(QueueSaturated, match="hard_bytes"):
         queue.store.publishing.publish([repeat])
+
+
+def test_a_pause_reads_a_name_with_escapes_whatever_follows_it(flowing):
+    queue, name = flowing(), 'p\u00e4used "now", \\'
+    for task in (name, name[:-1]):
+        queue.store.catalog.pause_task(task, True)
+    for task, arguments in ((name, "()"), (name[:-1], "\ud800")):
+        message = queue.message()
+        message.envelope = b"\x02%b\n" % json.dumps([task, arguments], separators=",:").encode()
+        queue.store.publishing.publish([message])
+
+    assert queue.status().blocked == 2

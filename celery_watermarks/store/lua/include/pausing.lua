@@ -8,6 +8,12 @@ local GATE_LENGTH = 33
 local function task_name_of(message)
   local at = 2 + string.byte(message)
   local name = string.match(message, '^\2%["([^"\\]*)"', at)
+  local escaped = not name and string.match(message, '^\2%[(".-[^\\]"),', at)
+  if escaped then
+    -- Alone, since cjson refuses half a surrogate pair anywhere in the rest of the head.
+    local is_read, decoded = pcall(cjson.decode, escaped)
+    name = is_read and decoded
+  end
   if not name then
     local is_read, head = pcall(cjson.decode, string.match(message, '^.([^\n]*)', at))
     if is_read and type(head) == 'table' then
