@@ -98,8 +98,10 @@ class LeanStrategy:
         if is_shown := signals.task_received.receivers or consumer.on_task_message:
             signals.task_received.send(sender=consumer, request=request)
         # A handler may keep or change what it is shown. And a child gets its job as a pickle, for
-        # which a deeply nested workflow may be too much.
-        if is_shown or not (self._is_in_process or _is_in_no_workflow(message)):
+        # which a deeply nested workflow may be too much. A registered decoder may load a row, which
+        # must be as it is when the task starts, and not as it was when the message was prefetched.
+        can_pass = message.is_plain_json and (self._is_in_process or _is_in_no_workflow(message))
+        if is_shown or not can_pass:
             request.keeps_its_payload = True
         if sends_task_events(consumer.event_dispatcher):
             _send_receipt(request)

@@ -162,6 +162,19 @@ def test_a_request_that_waits_for_a_child_can_be_revoked(make_project, ledger):
     assert ledger.names("done") == ["held"]
 
 
+def test_a_registered_decoder_runs_as_its_task_starts(make_project, ledger):
+    project = make_project(tasks=[witnesses.__name__])
+    project.worker(pool="threads", concurrency=1)
+    project.hold.delay("held")
+    project.note.delay(witnesses.TasksDone())
+    wait_for(lambda: ledger.count("started") and ledger.count("decoded"))
+
+    ledger.open_gate()
+    project.wait_until_drained()
+
+    assert ledger.names("done") == ["held", 1]
+
+
 def test_uncommon_messages_take_celerys_path(make_project, ledger):
     project = make_project(tasks=[witnesses.__name__])
     worker = project.worker()

@@ -7,6 +7,7 @@ from celery import signals
 from celery.app import trace
 from celery.worker import state
 from celery.worker.request import Request
+from kombu.utils.json import register_type
 
 from celery_watermarks.worker.lean_request import LeanRequest
 
@@ -20,7 +21,18 @@ class CelerysRequest(Request):
     """It changes nothing, but a task that has it is left to Celery's strategy."""
 
 
+class TasksDone:
+    """Arrives as how many tasks were done when it was decoded."""
+
+
 def register(app, ledger):
+    def count_done(_):
+        done = ledger.count("done")
+        ledger.write("decoded")
+        return done
+
+    register_type(TasksDone, "tasks done", lambda _: None, count_done)
+
     def write(kind, task_id, seen):
         ledger.write("seen", [kind, task_id, json.loads(json.dumps(seen, default=repr))])
 

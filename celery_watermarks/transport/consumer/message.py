@@ -14,12 +14,16 @@ from celery_watermarks.store.leasing import Lease
 from celery_watermarks.transport.codec import MessageParts, load_json
 
 _JSON = "application/json"
+_TYPED = b"__type__"
+
+
+def _is_kombus_json(content_type: str | None) -> bool:
+    return content_type == _JSON and serialization.registry._decoders.get(_JSON) is loads
 
 
 def load_body(body: bytes, content_type: str | None, encoding: str | None, accept: Any) -> Any:
     """As `kombu.serialization.loads`, and quicker for JSON."""
-    is_kombus_json = content_type == _JSON and serialization.registry._decoders.get(_JSON) is loads
-    if is_kombus_json and _JSON in (accept or ()):
+    if _is_kombus_json(content_type) and _JSON in (accept or ()):
         try:
             return load_json(body)
         except Exception:
@@ -47,6 +51,12 @@ class Message(kombu.Message):  # type: ignore[misc]
     def decoded(self) -> Any:
         """The payload if the body has been decoded, and otherwise None."""
         return self._decoded_cache
+
+    @property
+    def is_plain_json(self) -> bool:
+        """Whether decoding runs none of the user's code, and so gives the same at any time."""
+        body = self.body
+        return _is_kombus_json(self.content_type) and type(body) is bytes and _TYPED not in body
 
     def take_payload(self) -> Any:
         """The payload, for the caller to keep and change. Whoever asks next gets a new one."""
