@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -61,7 +62,11 @@ class Runner(WatermarkTask):
 
     def on_failure(self, exc: Exception, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
         """After a hard time limit Celery 5.7 calls it in the main process, with no request."""
-        if attempt := self._attempt() or Attempt.recorded(self, task_id):
+        if attempt := self._attempt():
+            # For an error that does not pickle, `exc` is a wrapper or one of its base classes.
+            raised = sys.exc_info()[1]
+            attempt.fail(raised if raised and isinstance(raised, einfo.type) else exc)
+        elif attempt := Attempt.recorded(self, task_id):
             attempt.fail(exc)
         super().on_failure(exc, task_id, args, kwargs, einfo)
 

@@ -104,6 +104,14 @@ def test_a_retry_counts_as_an_attempt_and_keeps_its_error(ledger):
     assert len(wait_for(lambda: ledger.names(f"task_finished {done.id}"))) == 1
 
 
+def test_an_error_that_does_not_pickle_keeps_its_class(ledger):
+    sent = tasks.decline.enqueue()
+
+    wait_for(lambda: ledger.names(f"task_finished {sent.id}"))
+
+    assert errors_of(finished(sent)) == [tasks.Declined]
+
+
 def test_a_task_is_ready_while_it_waits_for_its_retry():
     waiting = reaching(tasks.retry_much_later.enqueue(), lambda found: found.errors)
 

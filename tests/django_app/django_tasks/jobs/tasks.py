@@ -46,6 +46,18 @@ def echo(*args, **kwargs):
     return args, kwargs
 
 
+class Declined(Exception):
+    """It does not survive pickling, since its constructor takes other arguments than it keeps."""
+
+    def __init__(self, order, code):
+        super().__init__(f"Order {order} was declined with {code}.")
+
+
+@task
+def decline():
+    raise Declined(7, "no_funds")
+
+
 @task
 def note(name):
     ledger.write("done", name)
