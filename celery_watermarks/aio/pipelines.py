@@ -59,8 +59,15 @@ class _Pipeline:
     def add(self, link: Link, request: _Request) -> None:
         with self._lock:
             self._requests.append(request)
-            if not (self._is_running or self._lingers(link)):
-                self._start(link)
+            try:
+                if not (self._is_running or self._lingers(link)):
+                    self._start(link)
+                return
+            except RuntimeError as error:
+                # The process can start no thread, so nothing would ever answer.
+                self._requests.pop()
+                failure = error
+        request.answer(failure)
 
     def _lingers(self, link: Link) -> bool:
         if len(self._requests) >= _WORTH_A_ROUND or not threads.for_tasks.has_backlog:

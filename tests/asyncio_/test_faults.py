@@ -53,6 +53,20 @@ async def test_the_loop_goes_on_while_redis_is_frozen(make_project, server, is_c
     assert project.status().depth == 3 + is_connected
 
 
+@on_a_loop
+async def test_a_send_fails_if_no_thread_can_start_for_its_round_trip(project, monkeypatch):
+    def refuse(work):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threads.for_pipelines, "put", refuse)
+        with pytest.raises(RuntimeError, match="new thread"):
+            await asyncio.wait_for(project.noop.adelay(), PATIENCE)
+
+    await project.noop.adelay()
+    assert project.status().depth == 1
+
+
 @pytest.mark.parametrize("is_connected", usually(False, of=(False, True)))
 @on_a_loop
 async def test_all_sends_give_up_within_one_send_timeout(make_project, server, is_connected):
