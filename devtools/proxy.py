@@ -111,7 +111,9 @@ class Proxy:
             while data := pair.client.recv(65536):
                 self._flowing.wait()
                 with self._lock:
-                    if not pair.silent and self._traps and self._traps[0].matches(data):
+                    # After NOSCRIPT the same request comes again, to the trap that is set.
+                    is_free = not (pair.silent or pair.trap)
+                    if is_free and self._traps and self._traps[0].matches(data):
                         pair.trap = self._traps.pop(0)
                 if pair.trap and pair.trap.fault.endswith("request"):
                     if pair.trap.fault == "delay request":

@@ -59,7 +59,7 @@ class Reporter:
             running = _running()
             is_last = self._is_stopped and all(m.channel is not self._channel for m, _ in running)
             try:
-                self._report({message.lease: since for message, since in running})
+                self._report({message.lease: since for message, since in running if message.lease})
                 if monotonic() >= forget_at:
                     forget_at = monotonic() + _FORGETTING_SECONDS
                     if self._store.session.take_turn("facts", 0.9 * _FORGETTING_SECONDS):

@@ -43,7 +43,9 @@ def note_error(request: Any, exc_info: Any, failure: Failure | None, *, was_requ
 
 def note(request: Any, outcome: Outcome, run_time: float | None = None) -> None:
     message = request.message
-    if isinstance(message, Message) and (notes := message.channel.application.ended) is not None:
+    if not (isinstance(message, Message) and message.lease):
+        return
+    if (notes := message.channel.application.ended) is not None:
         now = time()
         started_at = request.time_start or now
         run_time = now - started_at if run_time is None else run_time

@@ -191,7 +191,8 @@ def test_a_cold_shutdown_at_an_awkward_moment_ends_the_worker(
     worker = project.worker(pool=pool)
     project.app.send_task("hold_and_resolve")
     wait_for(lambda: ledger.count("started"))
-    project.work.delay("second", 0.5)
+    # A small job would be written to the child whole.
+    project.work.delay("second" * 2000, 0.5)
 
     worker.popen.wait(PATIENCE)
 

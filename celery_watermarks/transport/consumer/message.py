@@ -32,7 +32,8 @@ def load_body(body: bytes, content_type: str | None, encoding: str | None, accep
 
 
 class Message(kombu.Message):  # type: ignore[misc]
-    lease: Lease
+    lease: Lease | None = None
+    """A broadcast has none."""
     ready_at: float
     """When it was sent or fell due, as a Unix time."""
     is_suspect = False

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from datetime import datetime, timezone
+from functools import cache, partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from asgiref.sync import sync_to_async
 from celery import uuid
-from django.db import connections, router
+from django.db import close_old_connections, connections, router
 from django.tasks import DEFAULT_TASK_QUEUE_NAME, Task, TaskResult, signals
 from django.tasks.backends.base import BaseTaskBackend
 
@@ -21,7 +26,15 @@ from django_celery_watermarks.tasks.progress import Progress, task_result
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_RECORDING_SECONDS = 2.0
+
 NO_BROKER = "Set CELERY_BROKER_URL = 'watermarks://localhost:6379/0', with your Redis's address."
+
+
+@cache
+def _recorders(pid: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(4, "watermarks-record")
 
 
 class Send(Generic[P, R]):
@@ -36,16 +49,22 @@ class Send(Generic[P, R]):
         self._options = self._celerys_options()
 
     def enqueue(self) -> TaskResult[P, R]:
-        return self._write_if_in_transaction() or self._sent(
-            self._runner.apply_async(**self._options)
-        )
+        if written := self._write_if_in_transaction():
+            return written
+        return self._sent(self._runner.apply_async(**self._options))
 
     async def aenqueue(self) -> TaskResult[P, R]:
         # A transaction belongs to the thread of the caller's queries, and cannot be seen from here.
         if written := await sync_to_async(self._write_if_in_transaction)():
             return written
         sent = await self._runner.aapply_async(**self._options)
-        return await sync_to_async(self._sent)(sent)
+        task_id, loop = str(sent.id), asyncio.get_running_loop()
+        # The task is stored. A caller that gave up on a frozen result backend would send it again.
+        with records.best_effort(task_id):
+            record = partial(copy_context().run, self._record_in_thread, task_id)
+            recording = loop.run_in_executor(_recorders(os.getpid()), record)
+            await asyncio.wait_for(recording, _RECORDING_SECONDS)
+        return await sync_to_async(self._announce)(task_id)
 
     def _check_broker(self) -> None:
         if self._app.conf.task_always_eager:
@@ -103,11 +122,18 @@ class Send(Generic[P, R]):
 
     def _sent(self, sent: Any) -> TaskResult[P, R]:
         """A send that was merged into another has that one's id."""
-        task_id = str(sent.id)
+        self._record(task_id := str(sent.id))
+        return self._announce(task_id)
+
+    def _record(self, task_id: str) -> None:
         with records.best_effort(task_id):
             if kept := records.of(self._runner, task_id):
                 kept.write_sent(self._call)
-        return self._announce(task_id)
+
+    def _record_in_thread(self, task_id: str) -> None:
+        """The result backend may be a database, whose connection this thread must not keep."""
+        self._record(task_id)
+        close_old_connections()
 
     def _announce(self, task_id: str) -> TaskResult[P, R]:
         result = task_result(self._task, task_id, self._call, Progress())

@@ -15,10 +15,12 @@ from django.utils import timezone
 
 from celery_watermarks import ConfigurationError, QueueSaturated, TaskBuried
 from celery_watermarks.testing import FakeBroker
+from devtools.servers import HOST, RedisServer
 from django_celery_watermarks.models import OutboxMessage
 from django_celery_watermarks.tasks import Backend, options, registry
 from tests.django_app.django_tasks.helpers import errors_of, tasks
 from tests.django_app.helpers import on_sqlite, pending, rolled_back, take
+from tests.support.waiting import PATIENCE
 
 
 @pytest.fixture
@@ -136,6 +138,19 @@ def test_aenqueue_sends_and_joins_its_callers_transaction(make_site, alias, anno
 
     assert (pending(), site.status().depth, len(announced)) == (0, 1, 2)
     assert async_to_sync(tasks.echo.aget_result)(sent.id) == sent
+
+
+@on_sqlite
+def test_aenqueue_outlasts_a_frozen_result_backend(make_site, announced):
+    with RedisServer() as results:
+        site = make_site(result_backend=f"redis://{HOST}:{results.port}/0")
+        results.freeze()
+        try:
+            asyncio.run(asyncio.wait_for(tasks.echo.aenqueue(1), PATIENCE))
+        finally:
+            results.thaw()
+
+    assert (site.status().depth, len(announced)) == (1, 1)
 
 
 @on_sqlite

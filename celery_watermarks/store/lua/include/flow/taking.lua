@@ -62,7 +62,7 @@ local function next_ready(q, head, most)
   local rank = head and lane_of(head.place) * STEPS_PER_LANE
   if head then
     local lane = lane_name(READY, rank)
-    ensure_turn(q, lane, line_name(lane, ''), '')
+    ensure_turn(q, lane, line_name(lane, ''), '', false, head.place % LANE)
   end
   while true do
     local turn = upcoming_turn(q, most)

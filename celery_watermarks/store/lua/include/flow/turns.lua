@@ -31,8 +31,8 @@ local function weight_of(q, tenant)
 end
 
 -- Of two turns at one time, the one that was given out first goes first.
-local function turn_at(q, time)
-  return string.format('%019d%015d', time, next_tick(q))
+local function turn_at(q, time, tick)
+  return string.format('%019d%015d', time, tick or next_tick(q))
 end
 
 local function step_of(q, tenant)
@@ -40,11 +40,12 @@ local function step_of(q, tenant)
 end
 
 -- Gives a tenant's line a turn, unless it has one. It is the next turn if the tenant `is_owed` one.
-local function ensure_turn(q, lane, line, tenant, is_owed)
+-- Plain messages get theirs only at a claim, so they give the `tick` since which they have waited.
+local function ensure_turn(q, lane, line, tenant, is_owed, tick)
   local field = 'n' .. line
   if not record(q, field).turn then
     local own, shared = edit(q, field), edit(q, 'c' .. lane)
-    own.turn = turn_at(q, (shared.clock or 0) + (is_owed and 0 or step_of(q, tenant)))
+    own.turn = turn_at(q, (shared.clock or 0) + (is_owed and 0 or step_of(q, tenant)), tick)
     add_to(shared, 'turns', 1)
     set_member(q, 't', 't' .. lane .. own.turn .. tenant, true)
     q.upcoming = nil
