@@ -76,6 +76,8 @@ def missing_headers(
     declared = flow_options.of_task(task)
     if not (declared and (declared.throttles or declared.ordering_key)):
         return None
+    if not declared.throttles and flow_headers.has_ordering_key(headers):
+        return None
     had = flow_headers.flow_in(headers, merges=False) or Flow()
     has_throttles = {use.name for use in had.throttles} >= {one.name for one in declared.throttles}
     if has_throttles and (not declared.ordering_key or flow_headers.has_ordering_key(headers)):

@@ -76,7 +76,7 @@ end
 local function take_ready(q, claim)
   if q.flow and claim.is_forced then
     flow_control(q).force_gates(q, claim.most - q.flow.ready)
-  elseif q.flow and (q.gates or now >= q.flow.opens_at) then
+  elseif q.flow and (q.gates and q.gates[1] or now >= q.flow.opens_at) then
     flow_control(q).open_gates(q)
   end
   local following, needs_idle, needs_turns = nil, false, q.flow and q.flow.ready > 0

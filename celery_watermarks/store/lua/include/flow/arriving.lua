@@ -18,7 +18,7 @@ local function new_entry(message, place, exempt)
   local rank = message.lane * STEPS_PER_LANE
   return {
     rank = rank, place = place, exempt = exempt or nil,
-    tenant = tenant ~= '' and tenant or nil, size = #message.stored,
+    tenant = tenant ~= '' and tenant or nil, size = (tenant ~= '' or keys.unique) and #message.stored or nil,
     credit = tenant ~= '' and message.credit or nil, due = message.due > now and message.due or nil,
     gates = keys.gates, line = keys.line and lane_name(keys.line, rank),
     order = keys.order, unique = keys.unique, keyed_late = message.keyed_late,
@@ -76,7 +76,7 @@ local function would_block(q, message)
     return record(q, 'a' .. (task_digest_of(message.stored) or '')).blocked and 'keys'
   end
   return (entry.order and head_of_order(q, entry)
-    or entry.line and (window_left(q, entry) <= 0 or closed_throttle(q, nil, entry, true))) and 'keys'
+    or entry.line and (window_left(q, entry) <= 0 or throttling().closed_throttle(q, nil, entry, true))) and 'keys'
 end
 
 local function unique_key_of(message)

@@ -2,7 +2,7 @@
 --
 --   `stage`       where it is: see below
 --   `rank`, `place`, `exempt`  its lane as a whole number, and the rest as in include/ready.lua
---   `tenant`, `size`, `credit`  see tenants.lua
+--   `tenant`, `size`, `credit`  see tenants.lua. A unique key needs the size too.
 --   `gates`, `line`  its throttles' gates, and the digest of all that it shares with others in a line
 --   `gate`        the gate at which it waits
 --   `order`       the digest of its ordering key. It `leads` that key, or has a `position` behind.
@@ -23,7 +23,7 @@
 --   'ready'
 --   'leased'
 -- The three in the middle are *blocked*.
---include flow/records flow/tenants flow/gates
+--include flow/records flow/tenants flow/throttling
 
 local function entry_of(q, id)
   local entry = record(q, 'e' .. id)

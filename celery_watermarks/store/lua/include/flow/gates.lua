@@ -10,9 +10,7 @@
 --
 -- The hash `throttles` has each throttle's `numbers:<digest>` as JSON, the `stamp:<digest>` of the
 -- worker that declared them, and an operator's `override:<digest>`, as `<when it ends> <JSON>`.
---include flow/records
 
-local THROTTLE_DIGEST = 12
 -- A worker comes for a start a little after it is due. The next one is then due that much sooner,
 -- or the delays would add up and the rate would never be reached.
 local CATCH_UP_MS, LONGEST_DELAY_MS = 5, 100
@@ -37,13 +35,6 @@ local function numbers_of(q, gate)
     q.numbers[digest] = numbers
   end
   return numbers
-end
-
-local function edit_gate(q, gate)
-  if not q.edited['g' .. gate] then
-    q.gates[#q.gates + 1] = gate
-  end
-  return edit(q, 'g' .. gate)
 end
 
 -- What the last starts still owe is paid at today's rate.

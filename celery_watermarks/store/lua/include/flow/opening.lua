@@ -17,16 +17,16 @@ end
 -- Has the gates of a throttle looked at, now and when its override ends.
 local function review_throttle(q, digest, ends)
   q.numbers[digest] = nil
-  set_timer(q, 'V' .. digest, now)
+  throttling().set_timer(q, 'V' .. digest, now)
   if ends then
-    set_timer(q, 'E' .. digest, ends > now and ends or nil)
+    throttling().set_timer(q, 'E' .. digest, ends > now and ends or nil)
   end
 end
 
 local function review_some_gates(q, timer)
   local digest = string.sub(timer, 2, 1 + THROTTLE_DIGEST)
   local gate = string.sub(timer, 2 + THROTTLE_DIGEST)
-  set_timer(q, timer, nil)
+  throttling().set_timer(q, timer, nil)
   if string.sub(timer, 1, 1) == 'E' then
     redis.call('HDEL', q.keys.throttles, 'override:' .. digest)
   end
@@ -38,7 +38,7 @@ local function review_some_gates(q, timer)
     gate = string.sub(turn, 2, 1 + GATE_LENGTH)
     edit_gate(q, gate)
   end
-  set_timer(q, 'V' .. digest .. gate, now)
+  throttling().set_timer(q, 'V' .. digest .. gate, now)
 end
 
 -- Takes the next message from a gate, in its tenant's turn. Returns whether it is now ready.
@@ -50,7 +50,7 @@ local function let_through(q, gate, is_forced)
   local other = not is_forced and closed_gate(q, id, entry)
   if other then
     leave_rotation(q, gate, id, entry)
-    note_miss(q, id, entry, other)
+    throttling().note_miss(q, id, entry, other)
     wait_at(q, other, id, entry, true)
   else
     serve(q, turn, member)
@@ -77,7 +77,7 @@ local function open_gates(q)
   for i = 1, #q.gates do
     local gate = q.gates[i]
     local state = record(q, 'g' .. gate)
-    local free = state.waiting and free_starts(q, gate) or 0
+    local free = state.waiting and throttling().free_starts(q, gate) or 0
     while free > 0 and steps > 0 and state.waiting do
       free, steps = free - (let_through(q, gate) and 1 or 0), steps - 1
     end

@@ -1,5 +1,5 @@
 -- Writes what a script has changed in flow control.
---include flow/turns flow/tenants flow/gates
+--include flow/turns flow/tenants flow/throttling
 
 local function save_flow(q)
   -- Plain messages have turns only beside others, and nothing else would end their last one.
@@ -12,7 +12,9 @@ local function save_flow(q)
   if q.expiring and q.flow.blocked > 0 then
     remind(q, (score_at(q.keys.expiring, 0) or NEVER) + 1)
   end
-  set_timers(q)
+  if q.gates[1] or q.timers_changed then
+    throttling().set_timers(q)
+  end
   for tenant, before in pairs(q.charged) do
     rank_tenant(q, tenant, before, record(q, 'h' .. tenant).messages or 0)
   end

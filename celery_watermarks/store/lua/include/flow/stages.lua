@@ -13,7 +13,7 @@ end
 
 local function closed_gate(q, id, entry, is_newcomer)
   return not entry.revoked and (q.paused_tasks and pause_on(q, message_of(q, id))
-    or entry.gates and closed_throttle(q, id, entry, is_newcomer))
+    or entry.gates and throttling().closed_throttle(q, id, entry, is_newcomer))
 end
 
 -- One that `is_turned_back` had its turn, and found this gate closed. Its tenant is owed the next.
@@ -39,7 +39,7 @@ local function go_out(q, id, entry, is_newcomer)
 end
 
 local function window_left(q, entry)
-  return window_of(q, entry) - (record(q, 'l' .. entry.line).out or 0)
+  return throttling().window_of(q, entry) - (record(q, 'l' .. entry.line).out or 0)
 end
 
 -- Lets out the next messages of an entry's throttled line.
@@ -54,7 +54,7 @@ end
 
 -- For a message that is no longer out.
 local function leave_window(q, id, entry)
-  end_reservations(q, id, entry)
+  throttling().end_reservations(q, id, entry)
   refill_window(q, entry)
 end
 
@@ -127,7 +127,7 @@ local function pass_lead(q, entry)
 end
 
 local function free_unique_key(q, id, entry)
-  if entry.unique and record(q, 'u' .. entry.unique).id == id then
+  if record(q, 'u' .. entry.unique).id == id then
     replace(q, 'u' .. entry.unique, {})
   end
   entry.unique, entry.latest = nil, nil
@@ -138,7 +138,9 @@ local function forget_entry(q, id, entry)
   if entry.stage then
     withdraw(q, id, entry)
   end
-  free_unique_key(q, id, entry)
+  if entry.unique then
+    free_unique_key(q, id, entry)
+  end
   replace(q, 'e' .. id, {})
   q.flow.held = q.flow.held - 1
   if entry.tenant then

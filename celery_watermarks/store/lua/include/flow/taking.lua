@@ -97,11 +97,13 @@ local function hold_back(q, gate, id, entry, plain_entry, size)
 end
 
 local function start(q, id, entry, is_forced)
-  for _, gate in ipairs(not is_forced and entry.gates or {}) do
-    spend_start(q, gate, entry)
+  for i = 1, not is_forced and entry.gates and #entry.gates or 0 do
+    throttling().spend_start(q, entry.gates[i], entry)
   end
   entry.delivered, entry.misses, entry.ready_at = true, nil, nil
-  free_unique_key(q, id, entry)
+  if entry.unique then
+    free_unique_key(q, id, entry)
+  end
   set_stage(q, id, entry, 'leased')
   if entry.line then
     leave_window(q, id, entry)
