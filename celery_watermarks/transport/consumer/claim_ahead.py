@@ -24,6 +24,8 @@ class ClaimAhead:
     def __init__(self) -> None:
         self.delivery_seconds = 0.0
         """How long the application's callback took for the last message."""
+        self.has_keys = False
+        """The last message had keys. Those take Redis so long that even small halves pay."""
         self._claim_seconds = 0.0
         self._batch_size, self._batch_at = 0, 0.0
 
@@ -45,7 +47,7 @@ class ClaimAhead:
 
     def in_halves(self, application: Application, prefetch: int) -> bool:
         """Whether to claim half the prefetch while the other half runs."""
-        has_enough = application.runs_in_its_loop and prefetch >= _LEAST_TO_HALVE
+        has_enough = application.runs_in_its_loop and (self.has_keys or prefetch >= _LEAST_TO_HALVE)
         if not (self._batch_size and (application.runs_beside_its_loop or has_enough)):
             return False
         return self._pays((self.clock() - self._batch_at) / self._batch_size * prefetch)

@@ -267,6 +267,7 @@ class Fetcher:
         started_at = self._policy.clock()
         self._channel.application.receive(message, consumer.callback, claimed)
         self._policy.note_delivery(started_at)
+        self._policy.has_keys = claimed.has_keys
         return True
 
     def _on_settled(self) -> None:
