@@ -80,3 +80,12 @@ def test_only_a_pool_without_an_order_claims_before_an_answer_is_due(runs_severa
     policy = policy_after(claim_seconds=1, task_seconds=task_seconds)
 
     assert policy.before_the_answer(application) == (runs_several and task_seconds == 0.2)
+
+
+def test_the_solo_pool_claims_in_halves_while_messages_have_keys():
+    policy = policy_after(claim_seconds=1, task_seconds=1)
+    assert not policy.in_halves(Solo(), PREFETCH)
+
+    policy.has_keys = True
+
+    assert policy.in_halves(Solo(), PREFETCH)
