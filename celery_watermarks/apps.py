@@ -13,8 +13,8 @@ from kombu.common import Broadcast
 from kombu.transport.base import to_rabbitmq_queue_arguments
 
 from celery_watermarks.errors import ConfigurationError
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.limits import Limits, parse_patterns, resolve
-from celery_watermarks.records import QueueStatus
 from celery_watermarks.scheme import SCHEME
 from celery_watermarks.store.catalog import Snapshot
 from celery_watermarks.transport.link import Link

@@ -5,8 +5,8 @@ from __future__ import annotations
 from celery import Celery
 
 from celery_watermarks.aio import jobs, threads
+from celery_watermarks.facts import State
 from celery_watermarks.producer.depth_estimates import pressure
-from celery_watermarks.records import State
 
 
 async def apressure(app: Celery, queue: str, tenant: object = None) -> State:

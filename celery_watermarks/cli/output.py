@@ -18,7 +18,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from celery_watermarks import units
-from celery_watermarks.records import Allowance, Override, ThrottleStatus
+from celery_watermarks.facts import Override, ThrottleStatus
+from celery_watermarks.records import Allowance
 from celery_watermarks.wording import printable as printable
 
 T = TypeVar("T")

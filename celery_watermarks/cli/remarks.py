@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from celery_watermarks import units
 from celery_watermarks.cli import output
+from celery_watermarks.facts import Portion, QueueStatus, Refused
 from celery_watermarks.operations.queues import unattended
-from celery_watermarks.records import Portion, QueueStatus, Refused
 
 _MOST_NAMED = 3
 _FURTHEST_FORECAST = 24 * 60 * 60

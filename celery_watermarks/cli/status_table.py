@@ -9,8 +9,8 @@ import click
 
 from celery_watermarks import units
 from celery_watermarks.cli import output, remarks
+from celery_watermarks.facts import MemoryUse, QueueStatus
 from celery_watermarks.operations.overview import Overview
-from celery_watermarks.records import MemoryUse, QueueStatus
 
 COLOURS = {"soft": "yellow", "saturated": "red"}
 

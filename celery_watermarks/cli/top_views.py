@@ -10,9 +10,9 @@ from typing import NamedTuple
 from celery_watermarks import units
 from celery_watermarks.cli import remarks, status_table
 from celery_watermarks.cli.output import time_taken
+from celery_watermarks.facts import History, QueueStatus, TaskStatus
 from celery_watermarks.operations.overview import Overview
 from celery_watermarks.operations.queues import unattended
-from celery_watermarks.records import History, QueueStatus, TaskStatus
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 

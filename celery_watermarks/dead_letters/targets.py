@@ -9,8 +9,8 @@ from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.errors import WatermarksError
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.limits import MAILBOX_PREFIX
-from celery_watermarks.records import QueueStatus
 
 _MOST_CHECKED = 20
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from celery_watermarks.dead_letters.summaries import as_text
+from celery_watermarks.facts import Percentiles, TaskStatus, ThrottleStatus
 from celery_watermarks.metrics.building import PREFIX, Fleet, Samples, by_queue
-from celery_watermarks.records import Percentiles, TaskStatus, ThrottleStatus
 
 _MOST_TENANTS = 5
 _MOST_TASKS = 10

@@ -9,12 +9,13 @@ from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from celery_watermarks.facts import QueueStatus, State
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.metrics import breakdowns
 from celery_watermarks.metrics.building import PREFIX, Fleet, Samples, by_queue
 from celery_watermarks.operations.queues import unattended
 from celery_watermarks.outbox.storage import Backlog
-from celery_watermarks.records import REASONS, Admission, QueueStatus, State
+from celery_watermarks.records import REASONS, Admission
 from celery_watermarks.store.tallies import INGRESS_BYTES, OTHER
 
 _SUMS: dict[str, tuple[str, Callable[[QueueStatus], float]]] = {

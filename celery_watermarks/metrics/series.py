@@ -10,9 +10,9 @@ from celery import Celery
 
 from celery_watermarks import apps
 from celery_watermarks.dead_letters.summaries import as_text
+from celery_watermarks.facts import QueueStatus, TaskStatus, ThrottleStatus
 from celery_watermarks.operations.queues import queue_names
 from celery_watermarks.operations.tasks import tasks_of
-from celery_watermarks.records import QueueStatus, TaskStatus, ThrottleStatus
 from celery_watermarks.store.facts import details
 from celery_watermarks.store.tallies import label_of, own_series
 

@@ -9,11 +9,11 @@ from itertools import islice
 from celery import Celery
 
 from celery_watermarks import apps
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.migration.entries import entry_of
 from celery_watermarks.migration.inward import Inward
 from celery_watermarks.migration.report import Report
-from celery_watermarks.records import QueueStatus
 from celery_watermarks.store import leasing, revocations
 from celery_watermarks.store.stock import handover
 from celery_watermarks.store.stock.broker import Stock

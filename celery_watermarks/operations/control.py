@@ -16,10 +16,11 @@ from celery import Celery
 
 from celery_watermarks import apps, values
 from celery_watermarks.errors import ConfigurationError
+from celery_watermarks.facts import Override, ThrottleStatus
 from celery_watermarks.limits import is_glob, parse_changes, parse_limits
 from celery_watermarks.operations.queues import check_exists
 from celery_watermarks.producer.throttles import starts_a_second
-from celery_watermarks.records import Allowance, Override, ThrottleStatus
+from celery_watermarks.records import Allowance
 from celery_watermarks.transport.naming import check_queue_name
 
 Cleared = Literal["override", "pattern"]

@@ -8,8 +8,8 @@ from datetime import timedelta
 from celery import Celery
 
 from celery_watermarks import apps, values
+from celery_watermarks.facts import History
 from celery_watermarks.operations.queues import check_exists
-from celery_watermarks.records import History
 from celery_watermarks.store.facts.history import read
 
 

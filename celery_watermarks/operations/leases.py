@@ -5,8 +5,8 @@ from __future__ import annotations
 from celery import Celery
 
 from celery_watermarks import apps
+from celery_watermarks.facts import LeaseStatus
 from celery_watermarks.operations.queues import check_exists
-from celery_watermarks.records import LeaseStatus
 from celery_watermarks.store import leasing
 from celery_watermarks.store.facts.leases import listings
 from celery_watermarks.store.leasing import Lease

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from celery import Celery
 
 from celery_watermarks import apps
+from celery_watermarks.facts import QueueStatus, ThrottleStatus
 from celery_watermarks.operations.queues import describe
-from celery_watermarks.records import QueueStatus, ThrottleStatus
 
 
 @dataclass(frozen=True)

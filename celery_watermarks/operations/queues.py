@@ -15,8 +15,8 @@ from celery import Celery
 from celery_watermarks import apps, archives
 from celery_watermarks.dead_letters.summaries import summarise
 from celery_watermarks.errors import ConfigurationError, StoreError
+from celery_watermarks.facts import MemoryUse, QueueStatus
 from celery_watermarks.limits import MAILBOX_PREFIX
-from celery_watermarks.records import MemoryUse, QueueStatus
 from celery_watermarks.store.memory import memory_use
 from celery_watermarks.transport.naming import check_queue_name
 

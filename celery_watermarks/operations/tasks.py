@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from celery import Celery
 
 from celery_watermarks import apps
+from celery_watermarks.facts import QueueStatus, TaskStatus
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.operations.queues import check_exists, queue_names
-from celery_watermarks.records import QueueStatus, TaskStatus
 from celery_watermarks.store.facts import tasks
 
 

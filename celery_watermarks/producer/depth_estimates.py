@@ -16,9 +16,10 @@ from celery import Celery, signals
 
 from celery_watermarks import apps
 from celery_watermarks.admission import Holding, Load, passed_limit
+from celery_watermarks.facts import QueueStatus, State
 from celery_watermarks.limits import Limits
 from celery_watermarks.producer import keys
-from celery_watermarks.records import Admission, QueueStatus, State
+from celery_watermarks.records import Admission
 from celery_watermarks.transport.naming import check_queue_name
 
 logger = logging.getLogger("celery_watermarks")

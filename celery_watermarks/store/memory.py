@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from celery_watermarks.errors import StoreError
-from celery_watermarks.records import MemoryUse
+from celery_watermarks.facts import MemoryUse
 from celery_watermarks.store.health import Master, fields_of, masters
 from celery_watermarks.store.redis.server import command
 from celery_watermarks.store.session import Session

@@ -8,8 +8,9 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import QueueStatus, Scheduled
+from celery_watermarks.records import Scheduled
 from celery_watermarks.store import revocations
 from celery_watermarks.store.catalog import Catalog
 from celery_watermarks.store.facts import details

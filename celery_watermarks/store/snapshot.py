@@ -6,8 +6,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from celery_watermarks.facts import Override
 from celery_watermarks.limits import Limits, matching, resolve
-from celery_watermarks.records import Override
 from celery_watermarks.store.keys import unescape
 
 

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from celery_watermarks.facts import Inflow, Portion, QueueStatus, State
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import Inflow, Portion, QueueStatus, State
 from celery_watermarks.store.facts.histograms import percentiles_in
 from celery_watermarks.store.facts.refused import refusals_in
 from celery_watermarks.store.session import pairs

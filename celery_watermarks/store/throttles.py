@@ -7,7 +7,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from celery_watermarks.records import Allowance, ThrottleStatus
+from celery_watermarks.facts import ThrottleStatus
+from celery_watermarks.records import Allowance
 from celery_watermarks.store import flows
 from celery_watermarks.store.keys import unescape
 from celery_watermarks.store.redis.server import command

@@ -17,8 +17,9 @@ from celery_watermarks.admission import (
     passed_limit,
 )
 from celery_watermarks.errors import ConfigurationError, QueueSaturated
+from celery_watermarks.facts import Portion, QueueStatus, State
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import Outgoing, Portion, QueueStatus, State
+from celery_watermarks.records import Outgoing
 from celery_watermarks.store.exchanges import Binding, StoredExchange
 from celery_watermarks.store.refusals import SOONEST_RETRY
 from celery_watermarks.testing.turns import tenant_of

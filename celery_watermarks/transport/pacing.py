@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 
 from celery_watermarks.admission import Load, room_for_paced
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import QueueStatus
 
 MOST_MESSAGES = 500
 _BATCHES_IN_THE_PACE = 4

@@ -86,8 +86,8 @@ def of_object(name, value, shown):
 
 def of_records(shown):
     """Users are handed these, so their fields count and their places do not."""
+    from celery_watermarks.facts import QueueStatus
     from celery_watermarks.mailboxes import Envelope
-    from celery_watermarks.records import QueueStatus
     from celery_watermarks.testing import SentTask
 
     for record in (Envelope, QueueStatus, SentTask):

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from celery_watermarks import QueueSaturated
-from celery_watermarks.records import Death, Portion, Refused
+from celery_watermarks.facts import Portion, Refused
+from celery_watermarks.records import Death
 from celery_watermarks.store import leasing, scripts
 from celery_watermarks.store.facts import history, reports, tasks
 from celery_watermarks.store.facts.history import DAY, HOUR, MINUTE, WEEK

@@ -7,8 +7,8 @@ import click
 from celery_watermarks import units
 from celery_watermarks.cli import output
 from celery_watermarks.cli.times import Duration
+from celery_watermarks.facts import HistoryPoint, Span
 from celery_watermarks.operations.history import history
-from celery_watermarks.records import HistoryPoint, Span
 
 _HEADINGS = (
     "FROM",

@@ -7,8 +7,8 @@ from celery import Celery
 
 from celery_watermarks import units
 from celery_watermarks.cli import output
+from celery_watermarks.facts import LeaseStatus
 from celery_watermarks.operations.leases import leases, release
-from celery_watermarks.records import LeaseStatus
 
 _HEADINGS = ("ID", "TASK", "TASK ID", "HOLDER", "HELD", "STARTED", "RUNNING", "USUAL", "OVERDUE")
 

@@ -15,9 +15,9 @@ from celery import Celery
 from celery_watermarks.cli import output
 from celery_watermarks.cli.status_table import print_statuses
 from celery_watermarks.errors import StoreUnavailable, WatermarksError
+from celery_watermarks.facts import QueueStatus, State
 from celery_watermarks.operations.overview import Overview, overview
 from celery_watermarks.operations.queues import memory_in_use, queue_names
-from celery_watermarks.records import QueueStatus, State
 
 _UNREADABLE = 3
 

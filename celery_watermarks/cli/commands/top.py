@@ -15,11 +15,11 @@ from rich.live import Live
 
 from celery_watermarks.cli import output, top_screen, top_views
 from celery_watermarks.errors import StoreUnavailable
+from celery_watermarks.facts import History
 from celery_watermarks.operations.history import histories
 from celery_watermarks.operations.overview import Overview, overview
 from celery_watermarks.operations.queues import check_exists
 from celery_watermarks.operations.tasks import tasks_of
-from celery_watermarks.records import History
 
 _SPARKLINE_SECONDS = 15 * 60
 _SPARKLINE_KEPT_SECONDS = 10

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from celery import Celery
 
 from celery_watermarks import apps, units
+from celery_watermarks.facts import QueueStatus, State
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.operations.doctor.findings import Finding, Level
 from celery_watermarks.operations.queues import queues_in_settings, unattended
-from celery_watermarks.records import QueueStatus, State
 from celery_watermarks.store.stock.stranded import stranded
 from celery_watermarks.wording import some_of
 from celery_watermarks.worker.guarantees import tasks_at_risk

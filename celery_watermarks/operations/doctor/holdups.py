@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from celery import Celery
 
 from celery_watermarks import units
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.operations.doctor.findings import Finding
 from celery_watermarks.operations.leases import leases
-from celery_watermarks.records import QueueStatus
 from celery_watermarks.store.snapshot import Snapshot
 from celery_watermarks.wording import some_of
 

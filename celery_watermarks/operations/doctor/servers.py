@@ -8,10 +8,10 @@ from celery import Celery
 
 from celery_watermarks import apps, units
 from celery_watermarks.errors import StoreError
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.limits import Limits, matching
 from celery_watermarks.operations.doctor.findings import Finding, Level
 from celery_watermarks.operations.queues import memory_in_use
-from celery_watermarks.records import QueueStatus
 from celery_watermarks.store.health import Master, masters
 from celery_watermarks.store.snapshot import Snapshot
 from celery_watermarks.store.tallies import INGRESS_BYTES

@@ -19,13 +19,14 @@ from celery_watermarks.errors import (
     StoreUnavailable,
     UnsupportedStore,
 )
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.outbox.publishers.base import (
     Failure,
     Kind,
     OutboxPublisher,
     is_routed,
 )
-from celery_watermarks.records import Admission, Outgoing, QueueStatus
+from celery_watermarks.records import Admission, Outgoing
 from celery_watermarks.store.redis.server import is_cross_slot
 from celery_watermarks.transport import codec, sending
 from celery_watermarks.transport.batch import Batch

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.limits import MAILBOX_PREFIX
-from celery_watermarks.records import QueueStatus
 from celery_watermarks.store.facts import leases, tasks
 from celery_watermarks.store.session import Session
 

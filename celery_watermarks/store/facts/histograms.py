@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from celery_watermarks.records import Percentiles
+from celery_watermarks.facts import Percentiles
 
 _SHORTEST = 0.0001
 _PER_DOUBLING = 4

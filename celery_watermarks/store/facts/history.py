@@ -7,8 +7,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from celery_watermarks.facts import History, HistoryPoint, Override, Span
 from celery_watermarks.limits import matching
-from celery_watermarks.records import History, HistoryPoint, Override, Span
 from celery_watermarks.store.facts.histograms import percentiles_in
 from celery_watermarks.store.keys import unescape
 from celery_watermarks.store.redis.server import command

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from celery_watermarks.records import LeaseStatus
+from celery_watermarks.facts import LeaseStatus
 from celery_watermarks.store.facts import tasks
 from celery_watermarks.store.facts.holders import holder_of
 from celery_watermarks.store.redis.server import Call, command

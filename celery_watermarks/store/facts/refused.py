@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from celery_watermarks.records import Refusals, Refused
+from celery_watermarks.facts import Refusals, Refused
 
 _MINUTES = 5
 _MOST_NAMED = 20

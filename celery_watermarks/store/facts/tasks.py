@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from celery_watermarks.records import Portion, QueueStatus, TaskStatus
+from celery_watermarks.facts import Portion, QueueStatus, TaskStatus
 from celery_watermarks.store.facts.histograms import percentiles_in
 from celery_watermarks.store.redis.server import Call
 from celery_watermarks.store.session import Session, pairs

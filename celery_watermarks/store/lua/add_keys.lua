@@ -14,11 +14,12 @@ for _, lease in ipairs(args.leases) do
     flow_control(q).forget(q, { id })
     redis.call('HSET', q.keys.messages, id, lease.stored)
     resize(q, 0, #lease.stored - delivery.size)
-    delivery.size, delivery.token, delivery.started, delivery.early = #lease.stored, '', false, false
+    delivery.size, delivery.token = #lease.stored, ''
+    delivery.started, delivery.early = false, false
     redis.call('HSET', q.keys.deliveries, id, pack_delivery(delivery))
     flow_control(q).admit(q, {
-      id = id, stored = lease.stored, flow = lease, due = 0, keyed_late = task_digest_of(lease.stored),
-      has_delivery = true,
+      id = id, stored = lease.stored, flow = lease, due = 0,
+      keyed_late = task_digest_of(lease.stored), has_delivery = true,
       lane = before.rank and before.rank / STEPS_PER_LANE or lane_of(delivery.place),
       credit = before.credit or not before.tenant and delivery.exempt and 'exempt',
     }, delivery.place, delivery.exempt)

@@ -9,12 +9,11 @@
 --args may_sweep:flag  -- Whether it may take back lapsed leases.
 --args known_tasks  -- The digests of the parked tasks that it can run, end to end.
 --list acks id
--- Outcomes: {'claimed', events, the rank of the next ready message or -1, 1 if that one needs an idle
---     consumer, ms until housekeeping or a gate is due or -1, letters to tell, messages, the digests
---     of parked tasks}. A rank is a lane in steps. Each message is an id, the message, how many ms
---     it has waited, and flags:
---     `d` redelivered, `r` revoked, `s` a suspect, `c` charged with a start, `g` its grace is over,
---     `k` held to a throttle or an ordering key.
+-- Outcomes: {'claimed', events, the rank of the next ready message or -1, 1 if that one needs an
+--     idle consumer, ms until housekeeping or a gate is due or -1, letters to tell, messages, the
+--     digests of parked tasks}. A rank is a lane in steps. Each message is an id, the message, how
+--     many ms it has waited, and flags: `d` redelivered, `r` revoked, `s` a suspect, `c` charged
+--     with a start, `g` its grace is over, `k` held to a throttle or an ordering key.
 --   {'stale', {}}: the queue's limits need resolving.
 --include queue ready lease acknowledge drain save
 
@@ -23,7 +22,8 @@ local MOST_UNCHARGED_LAPSES = 2
 
 local q = open_queue(1)
 local claim = {
-  last_lane = args.last_lane, idle = args.idle < 0 and NEVER or args.idle, is_forced = args.idle < 0,
+  last_lane = args.last_lane, idle = args.idle < 0 and NEVER or args.idle,
+  is_forced = args.idle < 0,
   token = args.token, lease_ms = args.lease_ms, count = 0, lost = 0, most = 0, is_full = false,
 }
 -- The reply's messages, the deliveries to write, and the ids that are plain and that are not.
@@ -51,7 +51,8 @@ local function history_flags(delivery)
 end
 
 function claim.accept(id, entry, message, earlier)
-  local delivery, flags = earlier and unpack_delivery(earlier), (entry.gates or entry.order) and 'k' or ''
+  local delivery = earlier and unpack_delivery(earlier)
+  local flags = (entry.gates or entry.order) and 'k' or ''
   -- A message that its holders keep losing before it starts may not fit in their connection's
   -- buffer, or reading it may kill them. So it is handed out alone, and counts as started until
   -- its holder says that it has read it.
@@ -67,7 +68,8 @@ function claim.accept(id, entry, message, earlier)
   ids[#ids + 1], deliveries[2 * n - 1] = id, id
   deliveries[2 * n] = delivery and pack_delivery(delivery) or first_delivery(entry, #message, claim)
   local sent, due = entry.place % LANE / TICKS_PER_MS, entry.due or delivery and delivery.due or 0
-  claimed[4 * n - 3], claimed[4 * n - 2], claimed[4 * n - 1] = id, message, now - (due > sent and due or sent)
+  claimed[4 * n - 3], claimed[4 * n - 2], claimed[4 * n - 1] = id, message,
+    now - (due > sent and due or sent)
   claimed[4 * n] = (entry.revoked or claim.is_revoked(message)) and flags .. 'r' or flags
   claim.count, claim.is_full = n, goes_alone or n == claim.most
   return true

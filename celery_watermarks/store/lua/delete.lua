@@ -31,7 +31,8 @@ local is_gone = redis.call('EXISTS', q.keys.messages, q.keys.letters, q.keys.log
 if is_gone then
   redis.call('UNLINK', q.keys.recent, q.keys.relayed, q.keys.revoked, q.keys.expiring,
     q.keys.parked, q.keys.periodic, q.keys.texts, q.keys.flow, q.keys.lines, q.keys.tenants,
-    q.keys.openings, q.keys.throttles, q.keys.flow_scheduled, q.keys.history, q.keys.runs, q.keys.holders)
+    q.keys.openings, q.keys.throttles, q.keys.flow_scheduled, q.keys.history, q.keys.runs,
+    q.keys.holders)
   if args.condition == 'if_idle' then
     redis.call('UNLINK', q.keys.key_tasks, q.keys.key_expiry)
   end

@@ -17,10 +17,12 @@ figures.ready = q.held - figures.leased - figures.scheduled - figures.blocked
 
 figures.oldest_age = longest_wait(q)
 
--- Only workers know of a failure that leaves no dead letter, and only the queue of a worker's death.
+-- Only workers know of a failure that leaves no dead letter, and only the queue of a worker's
+-- death.
 local sample, runs = next_sample(q), read_runs(q, 'all')
 figures.runs = runs and summarise_runs(runs)
-figures.refusal_rate, figures.refused_at = per_second(sample.refusals), sample.refusals and sample.refusals.at
+figures.refusal_rate, figures.refused_at = per_second(sample.refusals),
+  sample.refusals and sample.refusals.at
 figures.death_rate, figures.dying = per_second(sample.deaths), is_long(sample.streak)
 
 local ready = q.held > 0 and count_ready(q) or 0
@@ -37,10 +39,12 @@ if q.flow and q.flow.tenanted > 0 then
     tenants[#tenants + 1] = flow_control(q).held_by(q, tenant, 'messages')
   end
   if limits.hard and q.flow.on_credit > 0 then
-    figures.counted = flow_control(q).counted_use(q, limits.hard, figures.depth, 'messages', 'overdrawn')
+    figures.counted = flow_control(q).counted_use(q, limits.hard, figures.depth, 'messages',
+      'overdrawn')
   end
   if limits.hard_bytes and q.flow.on_credit > 0 then
-    figures.counted_bytes = flow_control(q).counted_use(q, limits.hard_bytes, q.bytes, 'bytes', 'overdrawn')
+    figures.counted_bytes = flow_control(q).counted_use(q, limits.hard_bytes, q.bytes, 'bytes',
+      'overdrawn')
   end
 end
 

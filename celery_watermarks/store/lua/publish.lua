@@ -15,7 +15,8 @@
 --args judge_only:flag at_maxmemory:flag
 --args wants_pass:flag  -- It is one message, and publish_one.lua could store the next of its kind.
 --list queues transient_ms:number maxmemory:number messages:number
---list messages id admission lane:number due:number expires:number key stored  -- Each queue's in turn.
+--list messages id admission lane:number due:number expires:number key stored
+--   Each queue's in turn.
 --list flows position:number tenant keys  -- For the messages that are not plain.
 --list later queue:number tenant messages:number bytes:number  -- What further calls will add.
 -- Outcomes: {'stored', events, the first task's id for each duplicate and each merged repeat, pass}
@@ -25,115 +26,12 @@
 --   {'look up', events, task ids}: nothing is stored until it knows whether these are revoked.
 --   {'again', events}: some room was made, and nothing stored.
 --   {'stale', {}, position}: that queue's limits need resolving.
---include queue admission enqueue ingress episode history save
+--include queue admission gathering enqueue ingress episode history save
 
 local RELAYED_MS = 24 * 60 * 60 * 1000
 
 local beat_entry = args.beat_entry ~= '' and args.beat_entry
-local queues, duplicates, keys_in_use = {}, {}, {}
-
--- False for a repeat of a publish that was stored, and for a duplicate of another by its key.
-local function is_new(q, message)
-  if redis.call('HEXISTS', q.keys.messages, message.id) == 1
-    or redis.call('ZSCORE', args.relayed and q.keys.relayed or q.keys.recent, message.id) then
-    return false
-  elseif message.key == '' then
-    return true
-  end
-  --include idempotency
-  -- One publish may be bound for several queues, and is no duplicate of itself.
-  local earlier = keys_in_use[message.key]
-  local first = earlier and earlier.id ~= message.id and task_id_of(earlier.stored)
-    or first_task_with(message.key)
-  if first then
-    duplicates[#duplicates + 1] = first
-  else
-    keys_in_use[message.key] = message
-  end
-  return not first
-end
-
-local revoked, to_look_up = {}, {}
-for _, one in ipairs(args.looked_up) do
-  revoked[one.task_id] = one.is_revoked
-end
-
-local function is_revoked(task_id)
-  if not args.sees_revocations and revoked[task_id] == nil then
-    to_look_up[#to_look_up + 1] = task_id
-  end
-  return revoked[task_id] or args.sees_revocations and redis.call('ZSCORE', revocations, task_id)
-end
-
--- A repeat is lost if it is merged into a task that will be discarded. One that is larger than the
--- first may take the queue as far as a task's own send could.
-local function may_merge(q, message, id, task_id)
-  local most = not EXEMPT[message.admission] and limits_of(q).ceiling_bytes
-  local growth = most and #message.stored - redis.call('HSTRLEN', q.keys.messages, id)
-  return not is_revoked(task_id) and not (most and growth > 0 and q.bytes + growth > most)
-end
-
--- Returns whether a message repeats one that waits or has come before it, and so is to be merged.
-local function is_repeat(q, message)
-  local unique = message.flow.keys ~= '' and flow_control(q).unique_key_of(message)
-  if not unique then
-    return false
-  end
-  q.first_by_key = q.first_by_key or {}
-  local earlier, id, task_id = q.first_by_key[unique], flow_control(q).holder_of(q, unique)
-  if earlier then
-    id, task_id = earlier.id, task_id_of(earlier.stored)
-  elseif id and not may_merge(q, message, id, task_id) then
-    id = nil
-  end
-  if id then
-    q.repeats[#q.repeats + 1] = { message = message, id = id, task_id = task_id }
-    duplicates[#duplicates + 1] = task_id
-  else
-    q.first_by_key[unique] = message
-  end
-  return id ~= nil
-end
-
-local function add_to_send(send, tenant, messages, bytes)
-  send.messages, send.bytes = send.messages + messages, send.bytes + bytes
-  if tenant ~= '' then
-    send.tenants, send.by_name = send.tenants or {}, send.by_name or {}
-    local part = send.by_name[tenant]
-    if not part then
-      part = { name = tenant, messages = 0, bytes = 0 }
-      send.tenants[#send.tenants + 1], send.by_name[tenant] = part, part
-    end
-    part.messages, part.bytes = part.messages + messages, part.bytes + bytes
-  end
-end
-
--- Gives the queue its new messages as `incoming` and `repeats`, and as `send` what admission has to
--- judge.
-local function gather(q, share, skipped)
-  -- A replay is the remedy for too many dead letters.
-  local send = { messages = 0, bytes = 0, maxmemory = share.maxmemory, ignores_dead = args.relayed }
-  q.incoming, q.repeats = {}, {}
-  for i = skipped + 1, skipped + share.messages do
-    local message = args.messages[i]
-    if is_new(q, message) and not (message.flow and is_repeat(q, message)) then
-      q.incoming[#q.incoming + 1] = message
-      if not EXEMPT[message.admission] then
-        local counts = message.due <= now or limits_of(q).count_scheduled ~= false
-        send.first = send.first or message
-        add_to_send(send, message.flow and message.flow.tenant or '', counts and 1 or 0, #message.stored)
-      end
-    end
-  end
-  for _, later in ipairs(args.later) do
-    if later.queue == q.position then
-      add_to_send(send, later.tenant, later.messages, later.bytes)
-    end
-  end
-  if send.first then
-    q.send, send.admission, send.first_bytes = send, send.first.admission, #send.first.stored
-  end
-end
+local queues = {}
 
 local function pass_for(q, node)
   if not args.wants_pass then
@@ -141,7 +39,8 @@ local function pass_for(q, node)
   end
   --include pass
   local message = args.messages[1]
-  return issue_pass(q, message.admission, message.flow ~= nil, args.queues[1].maxmemory) and node or ''
+  return issue_pass(q, message.admission, message.flow ~= nil, args.queues[1].maxmemory) and node
+    or ''
 end
 
 -- Deals with a send that passes a limit. Returns the script's outcome, or nothing if the send gets
@@ -179,7 +78,8 @@ local function overflow(q, send, passed)
     if not (args.will_wait and passed.can_fit) then
       local amount = math.max(#q.incoming, send.messages)
       count_refusal(q, passed, amount, policy_applies and q.incoming[1])
-      note_refused(q.keys.meta, amount, tenant_refused(send, passed), task_name_of(send.first.stored), args.node)
+      note_refused(q.keys.meta, amount, tenant_refused(send, passed),
+        task_name_of(send.first.stored), args.node)
     end
   end
   local pass = pass_for(q, args.wants_pass and record_ingress(q, args.node, args.tau_ms, 0, 0))

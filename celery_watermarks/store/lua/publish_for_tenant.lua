@@ -1,5 +1,5 @@
--- As publish_one.lua, for a message that has a tenant and no keys. It stores one only while the whole
--- queue is within what a lone tenant may fill, so that no share needs working out.
+-- As publish_one.lua, for a message that has a tenant and no keys. It stores one only while the
+-- whole queue is within what a lone tenant may fill, so that no share needs working out.
 --
 -- It writes the records of flow/ itself, since defining the functions that do so would double its
 -- cost. tests/store/test_single_send.py holds it to what they write.
@@ -33,7 +33,8 @@ local member = member_of(line, place % LANE, args.id)
 if own.turn then
   redis.call('ZADD', keys.lines, '0', member)
 else
-  own.turn, shared.turns = turn_at(q, (shared.clock or 0) + step_of(q, tenant)), (shared.turns or 0) + 1
+  own.turn, shared.turns = turn_at(q, (shared.clock or 0) + step_of(q, tenant)),
+    (shared.turns or 0) + 1
   redis.call('ZADD', keys.lines, '0', member, '0', 't' .. lane .. own.turn .. tenant)
 end
 local entry = {

@@ -12,7 +12,8 @@ if not fits then
   redis.call('HINCRBY', keys.meta, 'count:refused', '1')
   --include pausing facts/refused
   redis.call('HSET', keys.meta, 'full_at', digits(now))
-  note_refused(keys.meta, 1, nil, task_name_of(args.message), string.sub(args.lately, #'lately:' + 1))
+  note_refused(keys.meta, 1, nil, task_name_of(args.message),
+    string.sub(args.lately, #'lately:' + 1))
   return { 'hard', held, hard, 1, 'messages', held, 1, tostring(drain_rate), '', '' }
 end
 local q = store_message()

@@ -13,7 +13,8 @@ for i, entry in ipairs(list_plain(q, args.most)) do
   ids[i] = entry.id
 end
 for _, key in ipairs({ q.keys.scheduled, q.keys.flow_scheduled }) do
-  for _, id in ipairs(#ids < args.most and redis.call('ZRANGE', key, 0, args.most - #ids - 1) or {}) do
+  local room = args.most - #ids
+  for _, id in ipairs(room > 0 and redis.call('ZRANGE', key, 0, room - 1) or {}) do
     unschedule(q, id, read_delivery(q, id))
     ids[#ids + 1] = id
   end

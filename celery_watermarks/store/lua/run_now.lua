@@ -15,7 +15,8 @@ end
 local first, last = string.find(message, args.eta, 1, true)
 if first and args.eta ~= '' then
   local blank = '"eta":null' .. string.rep(' ', #args.eta - #'"eta":null')
-  redis.call('HSET', q.keys.messages, id, string.sub(message, 1, first - 1) .. blank .. string.sub(message, last + 1))
+  redis.call('HSET', q.keys.messages, id,
+    string.sub(message, 1, first - 1) .. blank .. string.sub(message, last + 1))
 end
 local delivery = read_delivery(q, id)
 if delivery then

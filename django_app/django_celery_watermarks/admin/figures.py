@@ -7,7 +7,7 @@ from datetime import datetime
 from django.utils import dateformat, timezone
 
 from celery_watermarks import units
-from celery_watermarks.records import Percentiles
+from celery_watermarks.facts import Percentiles
 
 
 def rate(per_second: float | None) -> str:

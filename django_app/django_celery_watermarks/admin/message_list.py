@@ -9,10 +9,10 @@ from celery import Celery
 from django.http import HttpRequest, HttpResponse, QueryDict
 
 from celery_watermarks import WatermarksError
+from celery_watermarks.facts import LeaseStatus, QueueStatus
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.operations.leases import leases
 from celery_watermarks.operations.peeking import Glimpse, search
-from celery_watermarks.records import LeaseStatus, QueueStatus
 from celery_watermarks.store.peeking import Stage
 from django_celery_watermarks import conf
 from django_celery_watermarks.admin import base, message_orders

@@ -13,10 +13,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from kombu.exceptions import OperationalError
 
 from celery_watermarks import WatermarksError, apps
+from celery_watermarks.facts import LeaseStatus
 from celery_watermarks.operations.leases import release
 from celery_watermarks.operations.messages import revoke, run_now
 from celery_watermarks.operations.peeking import Glimpse
-from celery_watermarks.records import LeaseStatus
 from celery_watermarks.store import revocations
 from django_celery_watermarks import conf
 from django_celery_watermarks.admin import base, figures

@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from celery_watermarks import WatermarksError
-from celery_watermarks.records import QueueStatus
+from celery_watermarks.facts import QueueStatus
 from django_celery_watermarks import conf
 from django_celery_watermarks.admin import base, queue_orders
 from django_celery_watermarks.admin.override_forms import OverrideForm, ThrottleForm

@@ -6,7 +6,7 @@ from typing import Any
 
 from django import forms
 
-from celery_watermarks.records import QueueStatus
+from celery_watermarks.facts import QueueStatus
 from django_celery_watermarks.admin import typed
 
 

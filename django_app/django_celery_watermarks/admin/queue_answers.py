@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from celery_watermarks import units
-from celery_watermarks.records import History, QueueStatus, State
+from celery_watermarks.facts import History, QueueStatus, State
 from django_celery_watermarks.admin import figures
 from django_celery_watermarks.admin.queue_charts import Period
 from django_celery_watermarks.admin.queue_rows import QueueRow

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from celery_watermarks.facts import History, HistoryPoint, QueueStatus, Span
 from celery_watermarks.limits import Limits, matching
-from celery_watermarks.records import History, HistoryPoint, QueueStatus, Span
 from django_celery_watermarks.admin import figures, limit_words
 from django_celery_watermarks.admin.charts import Band, Chart, Line, Point
 

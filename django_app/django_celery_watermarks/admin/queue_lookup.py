@@ -5,8 +5,8 @@ from __future__ import annotations
 from celery import Celery
 
 from celery_watermarks import ConfigurationError, queue_status
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.operations.queues import archived_by_queue, queue_names
-from celery_watermarks.records import QueueStatus
 from django_celery_watermarks.text import storable_name
 
 

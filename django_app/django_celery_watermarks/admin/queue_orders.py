@@ -10,8 +10,9 @@ from typing import Any
 from celery import Celery
 
 from celery_watermarks import ConfigurationError, apps, units
+from celery_watermarks.facts import QueueStatus, ThrottleStatus
 from celery_watermarks.operations import control
-from celery_watermarks.records import Allowance, QueueStatus, ThrottleStatus
+from celery_watermarks.records import Allowance
 from django_celery_watermarks.admin import limit_words
 from django_celery_watermarks.admin.override_forms import OverrideForm
 from django_celery_watermarks.admin.queue_rows import QueueRow

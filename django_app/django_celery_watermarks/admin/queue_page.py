@@ -11,11 +11,11 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.http import urlencode
 
 from celery_watermarks import WatermarksError, apps
+from celery_watermarks.facts import History, QueueStatus, Refused
 from celery_watermarks.operations import control
 from celery_watermarks.operations.history import history
 from celery_watermarks.operations.queues import queue_names
 from celery_watermarks.operations.tasks import task_statuses
-from celery_watermarks.records import History, QueueStatus, Refused
 from django_celery_watermarks import conf
 from django_celery_watermarks.admin import base, message_list, order_views, queue_answers
 from django_celery_watermarks.admin.queue_charts import PERIODS, Period, Timeline

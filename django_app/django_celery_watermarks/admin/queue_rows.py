@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.operations.queues import unattended
-from celery_watermarks.records import QueueStatus
 from django_celery_watermarks.admin import figures
 from django_celery_watermarks.text import digest, storable_name
 

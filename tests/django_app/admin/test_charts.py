@@ -6,8 +6,8 @@ import pytest
 from django.template.loader import render_to_string
 from django.utils import translation
 
+from celery_watermarks.facts import History, HistoryPoint, Override, Percentiles, Span
 from celery_watermarks.limits import Limits
-from celery_watermarks.records import History, HistoryPoint, Override, Percentiles, Span
 from django_celery_watermarks.admin.queue_charts import PERIODS, Timeline
 from tests.django_app.helpers import on_sqlite
 

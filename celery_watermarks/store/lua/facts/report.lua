@@ -15,10 +15,12 @@ local MOST_TASKS = 100
 local EVICTED_AFTER_MS = 10 * 60 * 1000
 
 local q = open_queue(1)
-if not q.epoch or string.match(redis.call('HGET', q.keys.holders, args.holder) or '', ' (%w+)') == args.serial then
+if not q.epoch or string.match(redis.call('HGET', q.keys.holders, args.holder) or '',
+  ' (%w+)') == args.serial then
   return
 end
-redis.call('HSET', q.keys.holders, args.holder, table.concat({ digits(now), args.serial, args.state }, ' '))
+redis.call('HSET', q.keys.holders, args.holder,
+  table.concat({ digits(now), args.serial, args.state }, ' '))
 keep_history(q)
 if args.all == '' then
   return

@@ -64,7 +64,8 @@ end
 -- The first tenant that would hold more than a fixed number, if so many of its messages got in.
 local function passes_cap(q, send, cap, most)
   for _, tenant in ipairs(send.tenants) do
-    local own, more = flow_control(q).held_by(q, tenant.name, 'messages'), math.min(tenant.messages, most)
+    local own, more = flow_control(q).held_by(q, tenant.name, 'messages'),
+      math.min(tenant.messages, most)
     if more > 0 and own + more > cap then
       local passed = passing('tenant', cap, 'messages', own, more, tenant.name)
       passed.cause = 'cap'
@@ -100,7 +101,8 @@ end
 -- Paced work stops short of the soft mark, so it opens no episode, and at half of the other marks.
 local function passes_pace(q, send, limits)
   local pace = limits.soft or limits.hard and math.ceil(limits.hard / 2)
-  local most, most_bytes = pace and pace - 1, limits.hard_bytes and math.floor(limits.hard_bytes / 2)
+  local most, most_bytes = pace and pace - 1,
+    limits.hard_bytes and math.floor(limits.hard_bytes / 2)
   local messages, bytes, spared = send.messages, send.bytes, send.tenants and 'all' or 'overdrawn'
   -- A heavy tenant leaves a fifth of the room at most, which a whole batch might never fit into.
   if is_light(q, send) then
@@ -115,16 +117,19 @@ local function passes_pace(q, send, limits)
   end
   if passed then
     passed.can_fit = true
-    passed.limit = passed.tenant and passed.limit or passed.unit == 'bytes' and limits.hard_bytes or pace
+    passed.limit = passed.tenant and passed.limit or passed.unit == 'bytes' and limits.hard_bytes
+      or pace
   end
   return passed
 end
 
--- Blocked work may take half of the hard mark, and must leave the rest to work that can run. Tenants
--- share that half as they do the whole.
+-- Blocked work may take half of the hard mark, and must leave the rest to work that can run.
+-- Tenants share that half as they do the whole.
 local function passes_blocked(q, send, limits)
-  local most, tenant = limits.hard and math.ceil(limits.hard / 2), send.first.flow and send.first.flow.tenant
-  local one = { admission = 'ordinary', tenants = (tenant or '') ~= '' and { { name = tenant, blocked = 1 } } }
+  local most = limits.hard and math.ceil(limits.hard / 2)
+  local tenant = send.first.flow and send.first.flow.tenant or ''
+  local tenants = tenant ~= '' and { { name = tenant, blocked = 1 } }
+  local one = { admission = 'ordinary', tenants = tenants }
   local passed = passes(q, one, 'blocked', most, 'blocked', 1, 'overdrawn')
   local cause = passed and flow_control(q).would_block(q, send.first)
   if cause then
@@ -136,7 +141,8 @@ end
 local function passes_wait(q, send, seconds)
   --include waiting
   local first = send.first
-  local wait, is_estimate = wait_beyond(q, seconds * 1000, first.lane, first.flow and first.flow.tenant or '')
+  local wait, is_estimate = wait_beyond(q, seconds * 1000, first.lane,
+    first.flow and first.flow.tenant or '')
   local passed = wait and passing('wait', seconds * 1000, is_estimate and 'ms' or 'age', wait, 0)
   if passed and send.admission == 'paced' then
     passed.cause = 'pace'
@@ -158,7 +164,8 @@ local function passed_limit(q, send)
 
   local passed, wait = nil, limits.hard_wait
   if admission == 'ordinary' then
-    -- What tenants have overdrawn does not count toward the hard marks, but does toward the ceiling.
+    -- What tenants have overdrawn does not count toward the hard marks, but does toward the
+    -- ceiling.
     passed = passes_hard(q, send, limits, send.messages, send.bytes)
       or q.flow and q.flow.on_credit > 0 and passes_ceiling(q, send, limits)
   else
@@ -166,7 +173,8 @@ local function passed_limit(q, send)
     if admission == 'body' or ceiling and not ceiling.can_fit then
       return ceiling
     elseif admission == 'paced' then
-      passed, wait = depth(q) > 0 and passes_pace(q, send, limits), limits.soft_wait or wait and wait / 2
+      passed = depth(q) > 0 and passes_pace(q, send, limits)
+      wait = limits.soft_wait or wait and wait / 2
     end
     -- A group whose first message is under the hard marks may go on to the ceiling.
     passed = passed or passes_hard(q, send, limits, math.min(send.messages, 1), send.first_bytes)

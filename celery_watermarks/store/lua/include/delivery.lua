@@ -50,7 +50,8 @@ end
 -- `claim` is a table in which the part that is the same for all of one claim's is kept.
 local function first_delivery(entry, size, claim)
   claim.tail = claim.tail or string.sub(
-    pack_delivery({ place = 0, size = 0, token = claim.token, lease_ms = claim.lease_ms, claimed_at = now }), 4)
+    pack_delivery({ place = 0, size = 0, token = claim.token, lease_ms = claim.lease_ms,
+      claimed_at = now }), 4)
   return cmsgpack.pack(entry.place, size, entry.exempt or false) .. claim.tail
 end
 

@@ -1,5 +1,6 @@
--- How fast a queue drains. Scripts only count its acks and burials. A few times a second one of them
--- takes a sample of those counts, and adds it to two moving averages in the `outflow` field of `meta`:
+-- How fast a queue drains. Scripts only count its acks and burials. A few times a second one of
+-- them takes a sample of those counts, and adds it to two moving averages in the `outflow` field of
+-- `meta`:
 --
 -- The *drain rate* is over all time, and old samples fade away.
 -- The *busy rate* is over the time in which claims left work behind. It is what the workers can do,
@@ -16,7 +17,8 @@ local SHORTEST_STALL_MS, SHORTEST_MEMORY_MS = 2000, 60 * 1000
 
 -- Its fields: when the last sample was taken, and how many had been `done` by then; the faded sum
 -- of those, its `level`, and `since` when it has filled; whether the queue `is_busy`; the faded
--- `busy_ms` and `busy_done`; the last `progress_at` while busy, and the longest recent `gap` in that.
+-- `busy_ms` and `busy_done`; the last `progress_at` while busy, and the longest recent `gap` in
+-- that.
 local function read_outflow(q)
   local done = q['count:acknowledged'] + q.buried
   if not q.outflow then
@@ -67,7 +69,8 @@ local function sample_busy_time(q, outflow)
   -- Slow tasks end in waves, and the window must hold a few of those.
   local most_done = math.max(WINDOW_DONE, WINDOW_PER_LEASE * count_leases(q))
   local kept = math.min(math.max(WINDOW_MS / busy_ms, most_done / busy_done), 1)
-  outflow.busy_ms, outflow.busy_done, outflow.gap = busy_ms * kept, busy_done * kept, outflow.gap * kept
+  outflow.busy_ms, outflow.busy_done, outflow.gap = busy_ms * kept, busy_done * kept,
+    outflow.gap * kept
   if done > 0 then
     outflow.gap, outflow.progress_at = math.max(outflow.gap, now - outflow.progress_at), now
   end

@@ -11,7 +11,8 @@ local function victims(q, send, passed)
     return { passed.tenant }
   end
   local function depth_of(tenant)
-    return tenant == '' and q.held - q.flow.tenanted or flow_control(q).held_by(q, tenant, 'messages')
+    return tenant == '' and q.held - q.flow.tenanted
+      or flow_control(q).held_by(q, tenant, 'messages')
   end
   local tenants, found = flow_control(q).deepest_tenants(q, MOST_TENANTS_TRIED), {}
   local least = depth_of(send.tenants and send.tenants[1].name or '')

@@ -11,7 +11,8 @@ local flow_functions
 
 local function flow_control(q)
   if not flow_functions then
-    --include flow/arriving flow/returning flow/opening flow/taking flow/listing flow/shares flow/saving
+    --include flow/arriving flow/returning flow/opening
+    --include flow/taking flow/listing flow/shares flow/saving
     flow_functions = {
       admit = admit,
       bring_forward = bring_forward,

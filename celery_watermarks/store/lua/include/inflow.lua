@@ -22,7 +22,8 @@ local function add_inflow(packed, tau, messages, bytes, sent_at)
     byte_rate, rate = byte_rate * decay, rate * decay
   end
   local weight = 1000 * math.exp(math.min(sent_at - now, 0) / tau) / tau
-  return struct.pack(INFLOW, total + bytes, byte_rate + weight * bytes, rate + weight * messages, tau, now),
+  return struct.pack(INFLOW, total + bytes, byte_rate + weight * bytes, rate + weight * messages,
+    tau, now),
     rate * tau < 10
 end
 

@@ -1,5 +1,6 @@
 -- What flows into a queue: the `ingress` field of `meta`, and for each of its busiest producers a
--- `from:<node>` field, and a `lately:<node>` field that is not yet in either (see include/inflow.lua).
+-- `from:<node>` field, and a `lately:<node>` field that is not yet in either (see
+-- include/inflow.lua).
 --include inflow
 
 -- Returns the name under which the node is counted.

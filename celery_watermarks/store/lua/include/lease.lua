@@ -37,7 +37,8 @@ end
 
 -- When a message's lease lapses, or nothing if it has none.
 local function lapse_time(q, id)
-  return tonumber(redis.call('ZSCORE', q.keys.leased, id) or redis.call('ZSCORE', q.keys.flow_leased, id))
+  return tonumber(redis.call('ZSCORE', q.keys.leased, id)
+    or redis.call('ZSCORE', q.keys.flow_leased, id))
 end
 
 -- The delivery of the message `lease.id`, unless another has claimed it since `lease.token` did.
@@ -59,7 +60,8 @@ local function give_up_lease(q, lease)
 end
 
 local function count_leases(q)
-  return redis.call('ZCARD', q.keys.leased) + (q.flow and redis.call('ZCARD', q.keys.flow_leased) or 0)
+  return redis.call('ZCARD', q.keys.leased)
+    + (q.flow and redis.call('ZCARD', q.keys.flow_leased) or 0)
 end
 
 -- The id whose lease lapses first, and when.
@@ -88,7 +90,8 @@ end
 local function list_leases(q, skipped, most)
   local page = {}
   for _, key in ipairs({ lease_sets(q) }) do
-    local scored = #page < most and redis.call('ZRANGE', key, skipped, skipped + most - #page - 1, 'WITHSCORES')
+    local scored = #page < most
+      and redis.call('ZRANGE', key, skipped, skipped + most - #page - 1, 'WITHSCORES')
     for i = 1, scored and #scored or 0, 2 do
       page[#page + 1] = { id = scored[i], lapses_at = scored[i + 1] + 0 }
     end

@@ -81,7 +81,8 @@ end
 -- How many are in the lanes before this one.
 local function count_plain_before(q, lane)
   local last = digits(math.ceil(lane) * LANE - 1)
-  return redis.call('ZCOUNT', q.keys.ready, '0', last) + redis.call('ZCOUNT', q.keys.exempt, '0', last)
+  return redis.call('ZCOUNT', q.keys.ready, '0', last)
+    + redis.call('ZCOUNT', q.keys.exempt, '0', last)
 end
 
 -- The first entry of each lane of one of the two sets, up to a lane.

@@ -73,7 +73,8 @@ end
 -- whole set of limits with the time at which it ends.
 local function limits_of(q)
   if not q.limits then
-    local text = q.stored_limits or q.stored_limits == nil and redis.call('HGET', q.keys.meta, 'limits')
+    local text = q.stored_limits
+      or q.stored_limits == nil and redis.call('HGET', q.keys.meta, 'limits')
     local stored = text and cjson.decode(text) or {}
     q.limits = stored
     for i = 1, stored.overrides and #stored.overrides or 0 do

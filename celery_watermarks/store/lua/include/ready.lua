@@ -1,9 +1,9 @@
 -- The ready set: the messages that wait for a worker, in the order in which claims take them.
 -- Plain ones are kept by include/plain_ready.lua, and the others by flow control.
 --
--- Other files describe a message by an *entry*: a table with its `place`, and whether it is `exempt`
--- from `drop-head`. A delivery is an entry too. They may keep a place and hand it back, but must ask
--- include/plain_ready.lua what it means.
+-- Other files describe a message by an *entry*: a table with its `place`, and whether it is
+-- `exempt` from `drop-head`. A delivery is an entry too. They may keep a place and hand it back,
+-- but must ask include/plain_ready.lua what it means.
 --include plain_ready flow_control
 
 -- For a message that has been leased or scheduled. One under flow control may be blocked instead.
@@ -71,8 +71,8 @@ end
 --   `read(ids)`    gives their messages, and their packed deliveries
 --   `accept(id, entry, message, delivery)`  true if it takes it. It keeps `count` and `is_full`.
 --   `is_revoked(message)`, and `lost`, to count ids that have no message
--- Returns the lane of the next message that could be claimed, or nothing; and whether that one waits
--- for an idle consumer.
+-- Returns the lane of the next message that could be claimed, or nothing; and whether that one
+-- waits for an idle consumer.
 local function take_ready(q, claim)
   if q.flow and claim.is_forced then
     flow_control(q).force_gates(q, claim.most - q.flow.ready)

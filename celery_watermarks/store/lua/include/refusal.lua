@@ -3,12 +3,13 @@
 --include episode drain facts/refused
 
 -- A refusal opens an episode, unless draining the queue would not help, or it is far from full.
--- One that any sender would have got also sets `full_at`, so that the queue still reads as saturated
--- in the moments between an ack and the send that takes its place.
+-- One that any sender would have got also sets `full_at`, so that the queue still reads as
+-- saturated in the moments between an ack and the send that takes its place.
 local function note_saturation(q, send, passed)
   if passed.can_fit and passed.reason ~= 'dead' and passed.cause ~= 'cap' then
     open_episode(q)
-    local is_its_own = passed.tenant or passed.reason == 'blocked' or passed.reason == 'wait' and send.tenants
+    local is_its_own = passed.tenant or passed.reason == 'blocked'
+      or passed.reason == 'wait' and send.tenants
     if not is_its_own then
       set(q, 'full_at', now)
     end

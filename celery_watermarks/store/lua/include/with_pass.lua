@@ -16,16 +16,18 @@ local pass, lately, bytes, tick, awake, front, accepted, dead_bytes, totals = un
 if not (pass and lately) then
   return 0
 end
-local ends, calm, most, hard, hard_bytes, tenant_hard, most_dead, drain_rate = struct.unpack(PASS, pass)
-if ends <= now or (dead_bytes or 0) + 0 > most_dead or redis.call('ZSCORE', keys.recent, args.id) then
+local ends, calm, most, hard, hard_bytes, tenant_hard, most_dead, drain_rate =
+  struct.unpack(PASS, pass)
+if ends <= now or (dead_bytes or 0) + 0 > most_dead
+  or redis.call('ZSCORE', keys.recent, args.id) then
   return 0
 end
 local held = redis.call('HLEN', keys.messages)
 bytes, tick = (bytes or 0) + size, (tick or 0) + 0
 local fits = held < (is_exempt and calm or most) and (is_exempt or bytes <= hard_bytes)
 
--- Stores the message, and returns as much of `open_queue` as its way to the ready set needs. Returns
--- nothing for a repeat.
+-- Stores the message, and returns as much of `open_queue` as its way to the ready set needs.
+-- Returns nothing for a repeat.
 local function store_message()
   if redis.call('HSETNX', keys.messages, args.id, args.message) == 0 then
     return nil

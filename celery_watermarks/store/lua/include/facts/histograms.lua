@@ -1,4 +1,5 @@
--- A histogram of durations is a table of bucket -> weight. store/facts/histograms.py defines the buckets.
+-- A histogram of durations is a table of bucket -> weight. store/facts/histograms.py defines the
+-- buckets.
 
 -- `flat` is each bucket followed by its count.
 local function add_to_histogram(histogram, flat)

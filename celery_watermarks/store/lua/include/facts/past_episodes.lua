@@ -16,5 +16,6 @@ local function note_closed_episode(q)
     end
   end
   past = past .. struct.pack(SPAN, start, now)
-  redis.call('HSET', q.keys.history, 'episodes', string.sub(past, -MOST_PAST_EPISODES * SPAN_LENGTH))
+  redis.call('HSET', q.keys.history, 'episodes',
+    string.sub(past, -MOST_PAST_EPISODES * SPAN_LENGTH))
 end

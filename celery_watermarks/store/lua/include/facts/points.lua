@@ -17,7 +17,8 @@ local COUNTS = { 'sent', 'refused', 'acknowledged', 'buried' }
 
 local function pack_point(point)
   local waits = percentiles(point.waits)
-  return struct.pack(POINT, point.at / 1000, point.first_depth, point.depth, point.first_age, point.age,
+  return struct.pack(POINT, point.at / 1000, point.first_depth, point.depth, point.first_age,
+    point.age,
     point.sent, point.refused, point.acknowledged, point.buried, waits[1], waits[2], waits[3])
 end
 
@@ -70,7 +71,8 @@ local function add_to_points(q, sample)
     local point, finished = next_points(q, series, sample)
     write_open_point(q, series, point)
     if finished then
-      local field = series.step .. ':' .. digits(finished.at - finished.at % series.chunk + series.chunk)
+      local chunk_ends = finished.at - finished.at % series.chunk + series.chunk
+      local field = series.step .. ':' .. digits(chunk_ends)
       local chunk = redis.call('HGET', q.keys.history, field)
       redis.call('HSET', q.keys.history, field, (chunk or '') .. pack_point(finished))
       if not chunk then

@@ -1,8 +1,8 @@
 -- Two small summaries of events, each a table that its owner stores.
 --
--- A *rate* is a moving average: the faded sum of the events, its `level`, as it was `at` the last of
--- them, and `since` when it has filled.
--- A *streak* is how many tasks have `failed` since any fair share succeeded, and `at` what time.
+-- A *rate* is a moving average: the faded sum of the events, its `level`, as it was `at` the last
+-- of them, and `since` when it has filled. A *streak* is how many tasks have `failed` since any
+-- fair share succeeded, and `at` what time.
 --include clock
 
 local RATE_TAU_MS = 10 * 1000

@@ -1,6 +1,6 @@
 -- Whose sends were refused in each of the last few minutes. A field of `meta` that is named
--- `refused:<minute>:<kind>:<name>` counts those of a tenant, a task or a producer. `refused:<minute>`
--- counts them all, and `refused:<minute>:<kind>` the names.
+-- `refused:<minute>:<kind>:<name>` counts those of a tenant, a task or a producer.
+-- `refused:<minute>` counts them all, and `refused:<minute>:<kind>` the names.
 --include clock
 
 local MINUTE_MS, MINUTES_OF_REFUSALS = 60 * 1000, 5

@@ -32,7 +32,8 @@ end
 
 -- `ended` is a row of a report, which covers the last `period_ms`.
 local function add_runs(q, field, ended, period_ms)
-  local record = read_runs(q, field) or { at = now, runs = 0, failures = 0, waits = {}, run_times = {} }
+  local record = read_runs(q, field)
+    or { at = now, runs = 0, failures = 0, waits = {}, run_times = {} }
   local runs, since = ended.succeeded + ended.failed + ended.retried, now - period_ms
   redis.call('HSET', q.keys.runs, field, cmsgpack.pack({
     at = now, runs = record.runs + runs, failures = record.failures + ended.failed,

@@ -18,7 +18,8 @@ local function read_counters(q)
     return total
   end
   return stored[1] and cmsgpack.unpack(stored[1]), {
-    sent = sum(2, 2), refused = sum(3, 3), acknowledged = sum(4, 4), buried = sum(5, 12), died = sum(7, 12),
+    sent = sum(2, 2), refused = sum(3, 3), acknowledged = sum(4, 4), buried = sum(5, 12),
+    died = sum(7, 12),
   }
 end
 

@@ -18,7 +18,8 @@ local function new_entry(message, place, exempt)
   local rank = message.lane * STEPS_PER_LANE
   return {
     rank = rank, place = place, exempt = exempt or nil,
-    tenant = tenant ~= '' and tenant or nil, size = (tenant ~= '' or keys.unique) and #message.stored or nil,
+    tenant = tenant ~= '' and tenant or nil,
+    size = (tenant ~= '' or keys.unique) and #message.stored or nil,
     credit = tenant ~= '' and message.credit or nil, due = message.due > now and message.due or nil,
     gates = keys.gates, line = keys.line and lane_name(keys.line, rank),
     order = keys.order, unique = keys.unique, keyed_late = message.keyed_late,
@@ -76,7 +77,8 @@ local function would_block(q, message)
     return record(q, 'a' .. (task_digest_of(message.stored) or '')).blocked and 'keys'
   end
   return (entry.order and head_of_order(q, entry)
-    or entry.line and (window_left(q, entry) <= 0 or throttling().closed_throttle(q, nil, entry, true))) and 'keys'
+    or entry.line and (window_left(q, entry) <= 0
+      or throttling().closed_throttle(q, nil, entry, true))) and 'keys'
 end
 
 local function unique_key_of(message)
@@ -92,8 +94,9 @@ local function holder_of(q, unique)
   end
 end
 
--- A repeat as it is stored in the place of the first: with that one's task id, and with no later ETA,
--- for which a worker would hold it. The ETA is the first of its name in transport/codec.py's head.
+-- A repeat as it is stored in the place of the first: with that one's task id, and with no later
+-- ETA, for which a worker would hold it. The ETA is the first of its name in transport/codec.py's
+-- head.
 local function in_place_of(entry, task_id, repeated)
   local envelope = string.sub(repeated.stored, 2 + #task_id_of(repeated.stored))
   if repeated.due > (entry.due or 0) then
@@ -136,7 +139,8 @@ local function merge(q, id, task_id, repeated, is_exempt)
     store_numbers(q, keys)
     entry.rank, entry.gates, entry.line = merged.rank, merged.gates, merged.line
   end
-  entry.size, entry.due, entry.credit, entry.exempt = merged.size, merged.due, merged.credit, merged.exempt
+  entry.size, entry.due, entry.credit, entry.exempt = merged.size, merged.due, merged.credit,
+    merged.exempt
   if moves then
     advance(q, id, entry)
   end

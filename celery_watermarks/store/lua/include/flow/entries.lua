@@ -3,7 +3,8 @@
 --   `stage`       where it is: see below
 --   `rank`, `place`, `exempt`  its lane as a whole number, and the rest as in include/ready.lua
 --   `tenant`, `size`, `credit`  see tenants.lua. A unique key needs the size too.
---   `gates`, `line`  its throttles' gates, and the digest of all that it shares with others in a line
+--   `gates`, `line`  its throttles' gates, and the digest of all that it shares with others in a
+--     line
 --   `gate`        the gate at which it waits
 --   `order`       the digest of its ordering key. It `leads` that key, or has a `position` behind.
 --   `unique`      the digest of its unique key, until it is claimed

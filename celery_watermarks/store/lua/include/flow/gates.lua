@@ -2,11 +2,12 @@
 -- keys, named `G`, the digest of the throttle's name and that of the key. A paused task has one too
 -- (see include/pausing.lua).
 --
--- A gate's record counts the leases `running`, the messages `waiting` at it, and those that are past
--- it and `ready`. One start may be `reserved_for` a message, `reserved_until` a time. For a rate it has
--- `next_at`, the one number of the generic cell rate algorithm, with the `interval` and `started_at`
--- of the last start. It may be `closed_until` a time. `timer` is its score in the sorted set
--- `openings`, which says when a claim must look at it: to let messages through, or to forget it.
+-- A gate's record counts the leases `running`, the messages `waiting` at it, and those that are
+-- past it and `ready`. One start may be `reserved_for` a message, `reserved_until` a time. For a
+-- rate it has `next_at`, the one number of the generic cell rate algorithm, with the `interval` and
+-- `started_at` of the last start. It may be `closed_until` a time. `timer` is its score in the
+-- sorted set `openings`, which says when a claim must look at it: to let messages through, or to
+-- forget it.
 --
 -- The hash `throttles` has each throttle's `numbers:<digest>` as JSON, the `stamp:<digest>` of the
 -- worker that declared them, and an operator's `override:<digest>`, as `<when it ends> <JSON>`.
@@ -26,7 +27,8 @@ local function numbers_of(q, gate)
   local digest = string.sub(gate, 2, 1 + THROTTLE_DIGEST)
   local numbers = q.numbers[digest]
   if not numbers then
-    local stored = redis.call('HMGET', q.keys.throttles, 'numbers:' .. digest, 'override:' .. digest)
+    local stored = redis.call('HMGET', q.keys.throttles, 'numbers:' .. digest,
+      'override:' .. digest)
     local ends, changes = string.match(stored[2] or '', '^(%d+) (.*)$')
     numbers = stored[1] and cjson.decode(stored[1]) or { burst = 1 }
     for name, value in pairs(ends and ends + 0 > now and cjson.decode(changes) or {}) do
@@ -78,7 +80,8 @@ local function window_of(q, entry)
   local window = WIDEST_WINDOW
   for _, gate in ipairs(entry.gates) do
     local numbers = numbers_of(q, gate)
-    window = math.min(window, numbers.concurrency or window, numbers.rate and numbers.burst or window)
+    window = math.min(window, numbers.concurrency or window,
+      numbers.rate and numbers.burst or window)
   end
   return math.max(window, 1)
 end
@@ -102,7 +105,8 @@ local function note_miss(q, id, entry, closed)
   local _, opens_at = free_starts(q, closed, id)
   local is_soon = opens_at <= now + RESERVATION_MS
     or opens_at == NEVER and record(q, 'g' .. closed).running
-  for _, gate in ipairs(entry.misses >= MISSES_BEFORE_RESERVING and is_soon and entry.gates or {}) do
+  local reserves = entry.misses >= MISSES_BEFORE_RESERVING and is_soon
+  for _, gate in ipairs(reserves and entry.gates or {}) do
     if gate == closed then
       return
     elseif (record(q, 'g' .. gate).reserved_until or 0) <= now then

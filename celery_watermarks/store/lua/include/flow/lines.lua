@@ -1,8 +1,8 @@
--- Lines. A line is some messages in order, and all of a queue's are in the sorted set `lines`, which
--- sorts by member. A member is the line's name, a tick, a NUL and the message's id.
+-- Lines. A line is some messages in order, and all of a queue's are in the sorted set `lines`,
+-- which sorts by member. A member is the line's name, a tick, a NUL and the message's id.
 --
--- A name starts with `w` for a tenant's line in a rotation (turns.lua), `l` for a throttled line and
--- `o` for an ordering key's (stages.lua). The members that start with `t` are turns.
+-- A name starts with `w` for a tenant's line in a rotation (turns.lua), `l` for a throttled line
+-- and `o` for an ordering key's (stages.lua). The members that start with `t` are turns.
 --
 -- A claim would spend most of its time on commands that change one member each. So changes wait in
 -- `q.members`, until the end of the script or until something is read that they may concern.

@@ -3,7 +3,8 @@
 
 local MOST_LINES_LOOKED_AT, MOST_PASSED_OVER = 100, 200
 
--- The first messages in the lines whose names have a prefix, each as its `id`, `member` and `entry`.
+-- The first messages in the lines whose names have a prefix, each as its `id`, `member` and
+-- `entry`.
 local function list_lines(q, prefix, most, after)
   local found = {}
   for i, member in ipairs(members_under(q, prefix, most, after)) do
@@ -68,14 +69,16 @@ local function turns_ahead(q, rank, tenant, plain)
       break
     elseif other ~= tenant then
       local theirs = waiting(other)
-      ahead, unseen = ahead + math.min(theirs, math.ceil(rounds * weight_of(q, other))), unseen - theirs
+      ahead, unseen = ahead + math.min(theirs, math.ceil(rounds * weight_of(q, other))),
+        unseen - theirs
       unseen_lines = unseen_lines - (other ~= '' and theirs > 0 and 1 or 0)
     end
   end
   return ahead + own + math.min(unseen, unseen_lines * math.ceil(rounds))
 end
 
--- A tenant's oldest `most` ready messages that `drop-head` may drop, as `droppable_plain` gives them.
+-- A tenant's oldest `most` ready messages that `drop-head` may drop, as `droppable_plain` gives
+-- them.
 local function droppable_of(q, tenant, most)
   local found = {}
   for _, turn in ipairs(ready_lanes(q, NEVER)) do

@@ -1,6 +1,6 @@
--- Opens and closes gates. Beside gates, `openings` has two kinds of timer for a whole throttle, whose
--- gates must all be looked at when its numbers change: `V<digest><the last gate seen>` for a change
--- that has been made, and `E<digest>` for the end of an override.
+-- Opens and closes gates. Beside gates, `openings` has two kinds of timer for a whole throttle,
+-- whose gates must all be looked at when its numbers change: `V<digest><the last gate seen>` for a
+-- change that has been made, and `E<digest>` for the end of an override.
 --include flow/stages
 
 local MOST_TIMERS_AT_ONCE, MOST_REVIEWED_AT_ONCE, MOST_LET_THROUGH_AT_ONCE = 100, 100, 250

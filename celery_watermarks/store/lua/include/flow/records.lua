@@ -1,10 +1,10 @@
--- The records of flow control: small tables, each in a field of the hash `flow`. The first letter of
--- the field tells its kind:
+-- The records of flow control: small tables, each in a field of the hash `flow`. The first letter
+-- of the field tells its kind:
 --
 --   e<id>     a message's entry (entries.lua)      h<tenant>  what a tenant holds (tenants.lua)
 --   k<task>   the `id` of a task's message         g<gate>    a gate's state (gates.lua)
 --   o<key>    the `id` at the head of an order     l<line>    a throttled line (stages.lua)
---   u<key>    the `id` that has a unique key       c..., n... a lane's and a tenant's turns (turns.lua)
+--   u<key>    the `id` that has a unique key       c, n       lanes' and lines' turns (turns.lua)
 --   a<task>   how many of a task's messages got their keys late, and are `blocked`
 --
 -- A script reads each once, and `write_records` writes all that changed. A record that has become

@@ -20,7 +20,8 @@ local function forget(q, ids)
   local fields = new_list()
   for i = 1, #ids do
     local entry = record(q, 'e' .. ids[i])
-    fields[#fields + 1] = entry.task_id and 'k' .. entry.task_id or entry.tenant and 'h' .. entry.tenant
+    fields[#fields + 1] = entry.task_id and 'k' .. entry.task_id
+      or entry.tenant and 'h' .. entry.tenant
   end
   if fields[1] then
     preload(q, fields)

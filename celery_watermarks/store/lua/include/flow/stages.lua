@@ -1,7 +1,7 @@
 -- Moves messages from stage to stage (see entries.lua).
 --
--- Only as many of a throttled line are `out`, ready or at a gate, as could start together. So a gate
--- that opens or closes moves a few messages, however many are behind them.
+-- Only as many of a throttled line are `out`, ready or at a gate, as could start together. So a
+-- gate that opens or closes moves a few messages, however many are behind them.
 --include flow/entries flow/turns
 
 local MOST_LET_OUT_AT_ONCE = 100

@@ -88,8 +88,8 @@ local function hold_back(q, gate, id, entry, plain_entry, size)
   else
     local place = plain_entry.place
     entry = {
-      rank = lane_of(place) * STEPS_PER_LANE, place = place, exempt = plain_entry.exempt, size = size,
-      has_delivery = true,
+      rank = lane_of(place) * STEPS_PER_LANE, place = place, exempt = plain_entry.exempt,
+      size = size, has_delivery = true,
     }
     add_entry(q, id, entry)
   end
@@ -110,7 +110,8 @@ local function start(q, id, entry, is_forced)
   end
 end
 
--- Offers messages to a `claim`, as include/ready.lua describes it, and returns as `take_ready` does.
+-- Offers messages to a `claim`, as include/ready.lua describes it, and returns as `take_ready`
+-- does.
 local function take_turns(q, claim)
   local plain, gone, held_back = { entries = {}, at = 1, has_more = true }, {}, 0
   local following, needs_idle

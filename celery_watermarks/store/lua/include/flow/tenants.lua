@@ -1,8 +1,8 @@
 -- What each tenant holds. Its record counts its `messages` and `bytes`, how many are `scheduled`
--- and `blocked`, and how much it holds on *credit*: as `exempt_messages` and `exempt_bytes` what no mark judged,
--- and as `overdrawn_messages` and `overdrawn_bytes` what only the ceiling did. The sorted set
--- `tenants` ranks them by their messages, which it rounds down once they are many, so that it
--- seldom changes.
+-- and `blocked`, and how much it holds on *credit*: as `exempt_messages` and `exempt_bytes` what no
+-- mark judged, and as `overdrawn_messages` and `overdrawn_bytes` what only the ceiling did. The
+-- sorted set `tenants` ranks them by their messages, which it rounds down once they are many, so
+-- that it seldom changes.
 --include flow/records
 
 local EXACTLY_RANKED, RANK_STEP = 64, 16
@@ -34,10 +34,11 @@ local function deepest_tenants(q, most)
   return redis.call('ZRANGE', q.keys.tenants, '0', digits(most - 1), 'REV')
 end
 
--- What a tenant has of the queue's depth, its bytes or its blocked work. `unit` is 'messages', 'bytes'
--- or 'blocked'.
+-- What a tenant has of the queue's depth, its bytes or its blocked work. `unit` is 'messages',
+-- 'bytes' or 'blocked'.
 local function held_by(q, tenant, unit)
   local holding = record(q, 'h' .. tenant)
-  local is_counted = unit ~= 'messages' or not holding.scheduled or limits_of(q).count_scheduled ~= false
+  local is_counted = unit ~= 'messages' or not holding.scheduled
+    or limits_of(q).count_scheduled ~= false
   return (holding[unit] or 0) - (is_counted and 0 or holding.scheduled)
 end

@@ -1,5 +1,5 @@
--- `throttling()` gives the functions of gates.lua. It defines them at its first call, so that tenants
--- and ordering keys do not pay for them.
+-- `throttling()` gives the functions of gates.lua. It defines them at its first call, so that
+-- tenants and ordering keys do not pay for them.
 --include flow/records
 
 local THROTTLE_DIGEST = 12

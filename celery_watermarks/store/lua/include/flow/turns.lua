@@ -9,8 +9,8 @@
 -- A `rank` is a lane as a whole number. The record `c<lane>` has the lane's `clock`, and counts its
 -- `turns` and the messages `waiting`. `n<line>` has the line's `turn`, and its own `waiting`.
 --
--- `q.upcoming` is what a claim has read ahead of the ready rotation (see taking.lua). Any change but
--- serving the next turn discards it.
+-- `q.upcoming` is what a claim has read ahead of the ready rotation (see taking.lua). Any change
+-- but serving the next turn discards it.
 --include flow/records flow/lines
 
 local READY = 'R'
