@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Hashable, Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 from celery_watermarks.errors import (
@@ -14,14 +15,14 @@ from celery_watermarks.errors import (
     UnsupportedStore,
 )
 from celery_watermarks.records import Admission, Outgoing, Producer
-from celery_watermarks.store import flows, passes, refusals, revocations
+from celery_watermarks.store import flows, refusals, revocations
 from celery_watermarks.store.catalog import Catalog
-from celery_watermarks.store.memory import memory_at
+from celery_watermarks.store.memory import FRESH_SECONDS, memory_at
 from celery_watermarks.store.parts import by_queue, judged_with_first, later_rows, split
 from celery_watermarks.store.redis import oversize
 from celery_watermarks.store.redis.confirming import Confirmation, Copies
 from celery_watermarks.store.redis.pipelining import LARGEST_SHARED, Steps, run_alone
-from celery_watermarks.store.redis.server import OutOfMemory, evaluate
+from celery_watermarks.store.redis.server import Call, OutOfMemory, evaluate
 from celery_watermarks.store.scripts import Script, script
 from celery_watermarks.store.session import Session, join_message
 
@@ -29,6 +30,7 @@ logger = logging.getLogger("celery_watermarks")
 
 _LONGEST_NODE_NAME = 100
 
+_USUAL = {one: one.value for one in (Admission.ORDINARY, Admission.BODY, Admission.CONTINUATION)}
 _NEW_WORK = (Admission.ORDINARY, Admission.GROUP, Admission.PACED)
 
 
@@ -43,6 +45,15 @@ class _Mode(NamedTuple):
     judge_only: bool = False
     at_maxmemory: bool = False
     wants_pass: bool = False
+
+
+class _Pass(NamedTuple):
+    """This process's leave to use a queue's pass: see `lua/include/pass.lua`."""
+
+    script: Script
+    keys: tuple[bytes, ...]
+    lately: bytes
+    """The field in which its sends are counted."""
 
 
 class Publishing:
@@ -61,7 +72,9 @@ class Publishing:
         self._idempotency_ms = int(idempotency_seconds * 1000)
         node = producer.node.encode(errors="replace")[:_LONGEST_NODE_NAME]
         self.producer = (node, int(producer.tau_seconds * 1000))
-        self._passes = passes.Passes(session)
+        self._passes: dict[tuple[str, Admission, bool], _Pass] = {}
+        """By queue, admission, and whether the message has a tenant."""
+        self._forget_at = 0.0
 
     def publish(
         self,
@@ -81,15 +94,15 @@ class Publishing:
         """
         copies = self._copies
         is_plain = not (copies or group or will_wait or admitted or relayed or frees_memory)
-        is_usual = is_plain and len(messages) == 1 and passes.is_usual(messages[0])
-        if is_usual and (call := self._passes.call_for(messages[0])):
+        is_usual = is_plain and len(messages) == 1 and _is_usual(messages[0])
+        if is_usual and (call := self._short_call(messages[0])):
             try:
                 reply = self._session.server.run(call)
             except OutOfMemory:
                 raise self._at_maxmemory(messages[0].queue, 1) from None
             if reply == 1:
                 return []
-            self._passes.refuse_or_drop(messages[0], reply)
+            self._refuse_or_drop_pass(messages[0], reply)
         if not self._allow_eviction and (relayed or not admitted):
             self._check_eviction(messages, relayed)
         mode = _Mode(group, will_wait, admitted, relayed, frees_memory, wants_pass=is_usual)
@@ -126,15 +139,15 @@ class Publishing:
         """As `publish`, for a send that has a pipeline."""
         copies = self._copies
         is_plain = not (copies or group or will_wait)
-        is_usual = is_plain and len(messages) == 1 and passes.is_usual(messages[0])
-        if is_usual and (call := self._passes.call_for(messages[0])):
+        is_usual = is_plain and len(messages) == 1 and _is_usual(messages[0])
+        if is_usual and (call := self._short_call(messages[0])):
             try:
                 reply = yield call
             except OutOfMemory:
                 raise self._at_maxmemory(messages[0].queue, 1) from None
             if reply == 1:
                 return []
-            self._passes.refuse_or_drop(messages[0], reply)
+            self._refuse_or_drop_pass(messages[0], reply)
         if not self._allow_eviction:
             self._check_eviction(messages, relayed=False)
         mode = _Mode(group, will_wait, wants_pass=is_usual)
@@ -168,8 +181,41 @@ class Publishing:
                 # For a row or a letter it is the store that is at fault, and they wait for it.
                 self.check_eviction(checked, UnsupportedStore if relayed else EvictingStore)
 
+    def _short_call(self, message: Outgoing) -> Call | None:
+        """Of a short script, which answers 1 if it stores the message. None without a pass."""
+        # The general script smooths the rates, and is preceded by a look at Redis's settings.
+        if (now := monotonic()) >= self._forget_at:
+            self._passes, self._forget_at = {}, now + FRESH_SECONDS
+        kind = (message.queue, message.admission, message.flow is not None)
+        if not (known := self._passes.get(kind)):
+            return None
+        label = message.task_id.encode()
+        return evaluate(
+            known.script,
+            known.keys,
+            id=message.id,
+            message=b"%c%b%b" % (len(label), label, message.envelope),
+            admission=_USUAL[message.admission],
+            lane=message.lane,
+            lately=known.lately,
+            **({"tenant": flows.tenant_of(message)} if message.flow else {}),
+        )
+
+    def _refuse_or_drop_pass(self, message: Outgoing, reply: Any) -> None:
+        """For a short script's other answers. If it returns, the general script must judge."""
+        if reply:
+            raise refusals.at_limit(message.queue, reply)
+        self._passes.pop((message.queue, message.admission, message.flow is not None), None)
+
     def _at_maxmemory(self, queue: str, counted: int) -> QueueSaturated:
         return refusals.at_maxmemory(self._session, self._catalog, queue, counted)
+
+    def _keep_pass(self, message: Outgoing, node: bytes) -> None:
+        has_tenant, queue = message.flow is not None, message.queue
+        name = "publish_for_tenant" if has_tenant else "publish_one"
+        short = script(name, "allow-oom" if message.admission.exempt else "")
+        keys = self._session.keys.of_queue(queue, short.parts)
+        self._passes[queue, message.admission, has_tenant] = _Pass(short, keys, b"lately:" + node)
 
     def _publish_confirmed(
         self, messages: Sequence[Outgoing], mode: _Mode, copies: Copies
@@ -265,7 +311,7 @@ class Publishing:
                 raise self._at_maxmemory(names[0], counted) from None
             session.announce(reply[1], names)
             if mode.wants_pass and reply[0] in (b"stored", b"refused") and reply[3]:
-                self._passes.keep(messages[0], reply[3])
+                self._keep_pass(messages[0], reply[3])
             if reply[0] == b"stored":
                 return [task_id.decode() for task_id in reply[2]]
             if reply[0] == b"refused":
@@ -317,6 +363,18 @@ class Publishing:
             "maxmemory": memory_at(self._session, messages[0].queue).maxmemory if is_judged else 0,
             "messages": len(messages),
         }
+
+
+def _is_usual(message: Outgoing) -> bool:
+    """Whether a short script could store it."""
+    is_timed = message.due_ms or message.expires_ms or message.transient_seconds
+    if is_timed or message.idempotency_key or message.beat_entry or message.lane % 1:
+        return False
+    if (flow := message.flow) and (
+        flow.ordering_key or flow.unique_key or flow.throttles or not flow.tenant
+    ):
+        return False
+    return message.admission in _USUAL and len(message.envelope) <= oversize.ALWAYS_FITS
 
 
 def _row(message: Outgoing) -> dict[str, Any]:

@@ -36,6 +36,8 @@ def test_sends_are_refused_when_memory_runs_out_and_taken_again_after_a_drain(
     project.worker()
     project.wait_until_drained()
     assert ledger.names("done") == accepted
+    # Redis gives back its clients' buffers only some time after their last use.
+    wait_for(lambda: client.info("memory")["used_memory"] < limit - 500_000)
     assert project.add.delay(1, 2).get(PATIENCE) == 3
 
 
