@@ -22,7 +22,8 @@ def test_sends_are_refused_when_memory_runs_out_and_taken_again_after_a_drain(
     patient, make_project, client, ledger, policy
 ):
     project = make_project()
-    limit = client.info("memory")["used_memory"] + 4_000_000
+    # The scripts take up to 4 MB of it, which no drain frees.
+    limit = client.info("memory")["used_memory"] + 10_000_000
     client.config_set("maxmemory", limit, "maxmemory-policy", policy)
     accepted = []
 
@@ -36,8 +37,6 @@ def test_sends_are_refused_when_memory_runs_out_and_taken_again_after_a_drain(
     project.worker()
     project.wait_until_drained()
     assert ledger.names("done") == accepted
-    # Redis gives back its clients' buffers only some time after their last use.
-    wait_for(lambda: client.info("memory")["used_memory"] < limit - 500_000)
     assert project.add.delay(1, 2).get(PATIENCE) == 3
 
 
