@@ -20,6 +20,7 @@ from typing import Any
 
 from celery_watermarks.errors import UnsupportedStore
 from celery_watermarks.limits import Limits
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.flows import pause_gate
 from celery_watermarks.store.keys import FORMAT, escape, unescape
 from celery_watermarks.store.redis.server import Call, command, evaluate
@@ -232,11 +233,11 @@ class Catalog:
         if snapshot.spread >= snapshot.revision:
             return
         queues = self.queues()
-        for start in range(0, len(queues), _QUEUES_PER_ROUND_TRIP):
+        for some in chunks(queues, _QUEUES_PER_ROUND_TRIP):
             calls = [
                 # A pattern of its exact name gives a queue its own metrics.
                 self._applying(snapshot, q, own_series(q) if q in snapshot.patterns else "")
-                for q in queues[start : start + _QUEUES_PER_ROUND_TRIP]
+                for q in some
             ]
             self._session.run_all(calls)
         # If this process dies first, the next one to start finishes the job.

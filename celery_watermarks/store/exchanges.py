@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from celery_watermarks.store.broadcasts import publications
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.keys import escape, unescape
 from celery_watermarks.store.redis.absences import MasterAway, without_waiting
 from celery_watermarks.store.redis.server import command, evaluate
@@ -56,8 +57,7 @@ class Exchanges:
         """Each with its exchange. `also_in` names exchanges that may not be listed yet."""
         listed = map(unescape, members(self._server, self._listing))
         exchanges, found = sorted({queue, *also_in, *listed}), []
-        for start in range(0, len(exchanges), _READ_AT_ONCE):
-            some = exchanges[start : start + _READ_AT_ONCE]
+        for some in chunks(exchanges, _READ_AT_ONCE):
             replies = self._server.run_all([command("HKEYS", self._keys.exchange(e)) for e in some])
             for exchange, fields in zip(some, replies, strict=True):
                 bindings = (Binding(*json.loads(field)) for field in fields if field != b"type")

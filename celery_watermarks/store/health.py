@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.redis.server import command
 from celery_watermarks.store.session import Session
 
@@ -30,8 +31,8 @@ def masters(session: Session, queues: Sequence[str]) -> list[Master]:
     if len(infos) == 1:
         return [Master(address, info, queues) for address, info in infos.items()]
     held: dict[str | None, list[str]] = {}
-    for start in range(0, len(queues), _ASKED_AT_ONCE):
-        some, ask = queues[start : start + _ASKED_AT_ONCE], command("INFO", "server")
+    for some in chunks(queues, _ASKED_AT_ONCE):
+        ask = command("INFO", "server")
         calls = [ask._replace(near=session.keys.part(queue, "meta")) for queue in some]
         for queue, reply in zip(some, session.server.run_all(calls), strict=True):
             held.setdefault(fields_of(reply).get("run_id"), []).append(queue)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic, time
 from typing import Any, Literal, NamedTuple
@@ -13,6 +13,7 @@ from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.records import LAST_LANE, STEPS_PER_LANE, Claimed, Death, Outgoing
 from celery_watermarks.store import flows, revocations
 from celery_watermarks.store.catalog import Catalog
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.facts.holders import new_token
 from celery_watermarks.store.letters import death_arguments
 from celery_watermarks.store.redis.node import Pending
@@ -120,12 +121,7 @@ def _flags(letters: bytes) -> list[bool]:
     return [letter in letters for letter in b"drscgk"]
 
 
-def _chunks(items: list[Any], size: int = MOST_PER_SCRIPT) -> Iterator[list[Any]]:
-    for start in range(0, len(items), size):
-        yield items[start : start + size]
-
-
-def _ids(acks: list[Settlement]) -> list[bytes]:
+def _ids(acks: Sequence[Settlement]) -> list[bytes]:
     return [ack.lease.id for ack in acks]
 
 
@@ -210,15 +206,15 @@ class Leasing:
         by_queue: dict[str, list[Lease]] = {}
         for lease in leases:
             by_queue.setdefault(lease.queue, []).append(lease)
-        chunks = [chunk for held in by_queue.values() for chunk in _chunks(held)]
+        batches = [chunk for held in by_queue.values() for chunk in chunks(held, MOST_PER_SCRIPT)]
         calls = []
-        for chunk in chunks:
+        for chunk in batches:
             rows = [{"id": lease.id, "token": lease.token} for lease in chunk]
             calls.append(
                 self._session.call("renew", chunk[0].queue, lease_ms=self._lease_ms, leases=rows)
             )
         replies = self._session.server.run_all(calls)
-        return [chunk[n - 1] for chunk, lost in zip(chunks, replies, strict=True) for n in lost]
+        return [chunk[n - 1] for chunk, lost in zip(batches, replies, strict=True) for n in lost]
 
     def catch_up(self) -> float:
         """Sends what had to wait for a Cluster's master. Returns when to call it again."""
@@ -257,7 +253,7 @@ class Leasing:
     def _settling(self, grouped: dict[tuple[str, str], list[Settlement]]) -> list[tuple[str, Call]]:
         calls = []
         for (queue, name), settlements in grouped.items():
-            for chunk in _chunks(
+            for chunk in chunks(
                 settlements, _MOST_BURIED if name in ("bury", "add_keys") else MOST_PER_SCRIPT
             ):
                 calls.append(
@@ -265,7 +261,7 @@ class Leasing:
                 )
         return calls
 
-    def _arguments(self, name: str, settlements: list[Settlement]) -> dict[str, Any]:
+    def _arguments(self, name: str, settlements: Sequence[Settlement]) -> dict[str, Any]:
         if name == "acknowledge":
             return {"acks": _ids(settlements)}
         leases = [dict(more, id=lease.id, token=lease.token) for lease, _, more in settlements]

@@ -12,6 +12,7 @@ from time import monotonic
 
 from celery_watermarks.errors import StoreError
 from celery_watermarks.store import Store
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.redis.server import command
 
 _WATCH_SECONDS = 30.0
@@ -61,8 +62,7 @@ class LetterWatch:
     def _all_or_none(self, queues: Sequence[str]) -> list[str]:
         """All of them, if any has letters."""
         keys = [self._index(queue) for queue in queues]
-        starts = range(0, len(keys), _KEYS_A_COMMAND)
-        calls = [command("EXISTS", *keys[at : at + _KEYS_A_COMMAND]) for at in starts]
+        calls = [command("EXISTS", *some) for some in chunks(keys, _KEYS_A_COMMAND)]
         try:
             return list(queues) if any(self._store.session.server.run_all(calls)) else []
         except StoreError:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from celery_watermarks.errors import StoreError
 from celery_watermarks.facts import MemoryUse
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.health import Master, fields_of, masters
 from celery_watermarks.store.redis.server import command
 from celery_watermarks.store.session import Session
@@ -66,8 +67,8 @@ def memory_use(session: Session, queues: Sequence[str]) -> list[MemoryUse]:
 
 def _use_of(session: Session, master: Master) -> MemoryUse:
     held: Counter[str] = Counter()
-    for start in range(0, len(master.queues), _ASKED_AT_ONCE):
-        held.update(_held_by(session, master.queues[start : start + _ASKED_AT_ONCE]))
+    for some in chunks(master.queues, _ASKED_AT_ONCE):
+        held.update(_held_by(session, some))
     if not session.server.endpoint.is_sharded:
         keys = (session.keys.idempotency[1], session.keys.revoked)
         idempotency_keys, revoked = session.server.run_all([command("ZCARD", key) for key in keys])

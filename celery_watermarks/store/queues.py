@@ -13,6 +13,7 @@ from celery_watermarks.limits import Limits
 from celery_watermarks.records import Scheduled
 from celery_watermarks.store import revocations
 from celery_watermarks.store.catalog import Catalog
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.facts import details
 from celery_watermarks.store.memory import memory_at
 from celery_watermarks.store.peeking import by_time
@@ -129,8 +130,7 @@ class Queues:
         return memory_at(self._session, queue).maxmemory
 
     def _descriptions(self, queues: Sequence[str]) -> Iterator[Description]:
-        for start in range(0, len(queues), _DESCRIBED_AT_ONCE):
-            some = queues[start : start + _DESCRIBED_AT_ONCE]
+        for some in chunks(queues, _DESCRIBED_AT_ONCE):
             calls = [
                 self._session.call("describe", queue, "no-writes", most_tenants=_MOST_TENANTS_NAMED)
                 for queue in some

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from celery_watermarks.limits import MAILBOX_PREFIX
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.keys import escape, unescape
 from celery_watermarks.store.redis.server import Server, command, evaluate
 from celery_watermarks.store.scripts import script
@@ -55,8 +56,7 @@ class Registry:
         """How many connections wait for each queue's messages."""
         counts = dict.fromkeys(queues, 0)
         names = list(counts)
-        for start in range(0, len(names), _CHANNELS_AT_ONCE):
-            some = names[start : start + _CHANNELS_AT_ONCE]
+        for some in chunks(names, _CHANNELS_AT_ONCE):
             ask = command("PUBSUB", "NUMSUB", *map(self._channel_of, some))
             # A subscriber stays where it is when a failover makes its node a replica.
             for reply in self._server.run_on_all(ask):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from celery_watermarks.errors import StoreUnavailable
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.redis.server import command, evaluate
 from celery_watermarks.store.scripts import script
 from celery_watermarks.store.session import Session
@@ -19,8 +20,7 @@ _NONE_SECONDS = 0.1
 
 def record(session: Session, task_ids: Sequence[str]) -> None:
     keys = (session.keys.revoked, session.keys.revoked_fresh)
-    for start in range(0, len(task_ids), _IDS_AT_ONCE):
-        some = task_ids[start : start + _IDS_AT_ONCE]
+    for some in chunks(task_ids, _IDS_AT_ONCE):
         session.server.run(evaluate(script("revoke"), keys, task_ids=some))
 
 
@@ -58,8 +58,7 @@ def bring_forward(session: Session, queues: Sequence[str]) -> None:
     """Looks for the fresh ones among every queue's scheduled and blocked messages."""
     fresh, run = session.keys.revoked_fresh, session.server.run
     while task_ids := run(command("ZRANGE", fresh, 0, _IDS_AT_ONCE - 1)):
-        for start in range(0, len(queues), _QUEUES_AT_ONCE):
-            some = queues[start : start + _QUEUES_AT_ONCE]
+        for some in chunks(queues, _QUEUES_AT_ONCE):
             asks = [command("EXISTS", *session.keys.of_queue(q, ("by_task", "flow"))) for q in some]
             having = [q for q, has in zip(some, session.server.run_all(asks), strict=True) if has]
             session.run_all(

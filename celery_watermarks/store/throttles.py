@@ -10,16 +10,12 @@ from typing import Any
 from celery_watermarks.facts import ThrottleStatus
 from celery_watermarks.records import Allowance
 from celery_watermarks.store import flows
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.keys import unescape
 from celery_watermarks.store.redis.server import command
 from celery_watermarks.store.session import Session, pairs
 
 _QUEUES_AT_ONCE = 200
-
-
-def _pages(queues: Sequence[str]) -> Iterator[Sequence[str]]:
-    for start in range(0, len(queues), _QUEUES_AT_ONCE):
-        yield queues[start : start + _QUEUES_AT_ONCE]
 
 
 class Throttles:
@@ -61,7 +57,7 @@ class Throttles:
             "changes": json.dumps(changes) if changes else "",
             "lasts_ms": round(seconds * 1000),
         }
-        for some in _pages(queues):
+        for some in chunks(queues, _QUEUES_AT_ONCE):
             calls = [
                 (q, session.call("override_throttle", q, "allow-oom", **arguments)) for q in some
             ]
@@ -71,7 +67,7 @@ class Throttles:
 
     def of(self, queues: Sequence[str], now: float) -> Iterator[ThrottleStatus]:
         session = self._session
-        for some in _pages(queues):
+        for some in chunks(queues, _QUEUES_AT_ONCE):
             calls = [command("HGETALL", session.keys.part(queue, "throttles")) for queue in some]
             for queue, fields in zip(some, session.server.run_all(calls), strict=True):
                 yield from sorted(_statuses(queue, pairs(fields), now), key=lambda one: one.name)

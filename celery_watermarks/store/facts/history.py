@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from celery_watermarks.facts import History, HistoryPoint, Override, Span
 from celery_watermarks.limits import matching
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.facts.histograms import percentiles_in
 from celery_watermarks.store.keys import unescape
 from celery_watermarks.store.redis.server import command
@@ -57,8 +58,7 @@ def read(session: Session, queue: str, seconds: float) -> History:
 
 
 def forget_old(session: Session, queues: Sequence[str]) -> None:
-    for start in range(0, len(queues), _QUEUES_AT_ONCE):
-        some = queues[start : start + _QUEUES_AT_ONCE]
+    for some in chunks(queues, _QUEUES_AT_ONCE):
         session.server.run_all([session.call("facts/forget", queue) for queue in some])
 
 

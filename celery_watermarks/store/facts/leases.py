@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from celery_watermarks.facts import LeaseStatus
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.facts import tasks
 from celery_watermarks.store.facts.holders import holder_of
 from celery_watermarks.store.redis.server import Call, command
@@ -45,8 +46,7 @@ def listings(
         ages = {"least_age_ms": int(least_age * 1000), "skipped": skipped, "most": _PAGE}
         return session.call("facts/list_leases", queue, "no-writes", **ages)
 
-    for start in range(0, len(queues), _QUEUES_AT_ONCE):
-        some = queues[start : start + _QUEUES_AT_ONCE]
+    for some in chunks(queues, _QUEUES_AT_ONCE):
         for queue, first in zip(
             some, session.server.run_all([page(q, 0) for q in some]), strict=True
         ):

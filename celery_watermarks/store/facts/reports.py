@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.facts import holders
 from celery_watermarks.store.facts.histograms import bucket_of
 from celery_watermarks.store.redis.server import Call
@@ -70,8 +71,8 @@ def send(
 ) -> None:
     """`reports` is by queue, and covers the last `period` seconds."""
     calls = [_call(session, worker, period, *one) for one in reports.items()]
-    for start in range(0, len(calls), _QUEUES_AT_ONCE):
-        session.server.run_all(calls[start : start + _QUEUES_AT_ONCE])
+    for some in chunks(calls, _QUEUES_AT_ONCE):
+        session.server.run_all(some)
 
 
 def stored_name(task: str) -> bytes:

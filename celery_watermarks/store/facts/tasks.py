@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from celery_watermarks.facts import Portion, QueueStatus, TaskStatus
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.facts.histograms import percentiles_in
 from celery_watermarks.store.redis.server import Call
 from celery_watermarks.store.session import Session, pairs
@@ -55,8 +56,7 @@ def _depths(held: int, read: int, counts: Sequence[Any]) -> Depths:
 
 def reported(session: Session, queues: Sequence[str]) -> Iterator[TaskStatus]:
     """Without their depths and refusals."""
-    for start in range(0, len(queues), _RUNS_AT_ONCE):
-        some = queues[start : start + _RUNS_AT_ONCE]
+    for some in chunks(queues, _RUNS_AT_ONCE):
         calls = [session.call("facts/read_runs", queue, "no-writes") for queue in some]
         for queue, reply in zip(some, session.server.run_all(calls), strict=True):
             for name, figures in pairs(reply).items():

@@ -35,7 +35,7 @@ local function set_paused_tasks(q, gates)
   end
   if q.flow then
     for at = 1, #before, GATE_LENGTH do
-      flow_control(q).touch_gate(q, string.sub(before, at, at + GATE_LENGTH - 1))
+      flow_control(q).edit_gate(q, string.sub(before, at, at + GATE_LENGTH - 1))
     end
     flow_control(q).open_gates(q)
   end

@@ -12,6 +12,7 @@ from contextlib import suppress
 from celery_watermarks.errors import StoreUnavailable
 from celery_watermarks.records import Admission
 from celery_watermarks.store import refusals
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.mailboxes.scripts import REPEAT_SECONDS, MailboxScripts, ms
 from celery_watermarks.store.memory import memory_at
 from celery_watermarks.store.redis.server import OutOfMemory
@@ -97,8 +98,8 @@ class MailboxLog:
         return bool(outcome == b"done")
 
     def remove(self, cursors: Sequence[str]) -> None:
-        for start in range(0, len(cursors), _REMOVED_AT_ONCE):
-            self._scripts.run("mailboxes/remove", cursors=cursors[start : start + _REMOVED_AT_ONCE])
+        for some in chunks(cursors, _REMOVED_AT_ONCE):
+            self._scripts.run("mailboxes/remove", cursors=some)
 
     def delete(self) -> None:
         self._scripts.delete()

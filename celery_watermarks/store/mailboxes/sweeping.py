@@ -6,6 +6,7 @@ import logging
 
 from celery_watermarks.limits import MAILBOX_PREFIX
 from celery_watermarks.store import Store
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.redis.server import command
 
 logger = logging.getLogger("celery_watermarks")
@@ -30,8 +31,7 @@ def sweep_if_due(store: Store) -> None:
 def _find_abandoned(store: Store) -> list[str]:
     queues = [queue for queue in store.catalog.queues() if queue.startswith(MAILBOX_PREFIX)]
     abandoned = []
-    for start in range(0, len(queues), _READ_AT_ONCE):
-        some = queues[start : start + _READ_AT_ONCE]
+    for some in chunks(queues, _READ_AT_ONCE):
         calls = [store.session.call("mailboxes/abandoned", q, flags="no-writes") for q in some]
         replies = store.session.server.run_all(calls)
         abandoned += [queue for queue, reply in zip(some, replies, strict=True) if reply]

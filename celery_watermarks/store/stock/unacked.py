@@ -10,6 +10,7 @@ from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
+from celery_watermarks.store.chunking import chunks
 from celery_watermarks.store.redis.server import command, evaluate
 from celery_watermarks.store.stock.broker import Stock, StockBinding, stock_script
 
@@ -70,8 +71,7 @@ class UnackedMessages:
         self._stock.server.run_all(calls)
 
     def _read(self, tags: Sequence[bytes]) -> Iterator[list[Unacked]]:
-        for start in range(0, len(tags), _PAGE):
-            page = tags[start : start + _PAGE]
+        for page in chunks(tags, _PAGE):
             found = self._stock.server.run(command("HMGET", self._hash, *page))
             held = zip(page, found, strict=True)
             yield [self._unacked(tag, value) for tag, value in held if value is not None]

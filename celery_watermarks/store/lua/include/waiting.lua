@@ -49,7 +49,7 @@ end
 local function backlog_wait(q)
   local ready = count_ready(q)
   local rate = ready > 0 and trusted_rate(q)
-  return ready == 0 and 0 or rate and ready / rate or oldest_age(q), ready == 0 or rate
+  return ready == 0 and 0 or rate and ready / rate or oldest_age(q)
 end
 
 -- The wait of a new message, if that is longer than `mark`; and whether it is an estimate.

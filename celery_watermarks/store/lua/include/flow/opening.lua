@@ -5,10 +5,6 @@
 
 local MOST_TIMERS_AT_ONCE, MOST_REVIEWED_AT_ONCE, MOST_LET_THROUGH_AT_ONCE = 100, 100, 250
 
-local function touch_gate(q, gate)
-  edit_gate(q, gate)
-end
-
 local function close_gate(q, gate, until_ms)
   local state = edit_gate(q, gate)
   state.closed_until = math.max(state.closed_until or 0, until_ms)
