@@ -22,7 +22,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -36,11 +36,11 @@ Flags = Literal["allow-oom", "no-writes", ""]
 
 # Not on first use: it imports modules, and a fork in the middle of that leaves them half made.
 _LUA = files("celery_watermarks.store") / "lua"
-_INCLUDE = re.compile(r"^( *)--include (.+)$", re.MULTILINE)
+_INCLUDE = re.compile(r" *--include (.+)")
 _DECLARATION = re.compile(r"^ *--(args|list|keys) ([\w:.? ]+)", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _FUNCTION = re.compile(r"( *)local function (\w+)\(")
-_CONSTANTS = re.compile(r"^ *local ([A-Z_, ]+) = ((?:[\d *^,]|'[^',]*')+)\n", re.MULTILINE)
+_CONSTANTS = re.compile(r"^ *local ([A-Z_, ]+) = ((?:[\d. *^,]|'[^',]*')+)\n", re.MULTILINE)
 # A string is matched too, and so left alone.
 _CAPITALS = re.compile(r"'[^'\n]*'|\b[A-Z][A-Z_]+\b")
 _EXPORT = re.compile(r" *(\w+) = \1,$")
@@ -86,33 +86,56 @@ def script(name: str, flags: Flags = "allow-oom") -> Script:
 
 
 def _expand(path: str, in_scope: set[str]) -> str:
-    def include(directive: re.Match[str]) -> str:
+    """The file's text, with those that it includes. Adds to `in_scope` what stays in scope."""
+    lines, blocks = [], [(0, in_scope)]
+    for line in filter(None, (_LUA / f"{path}.lua").read_text("utf-8").splitlines()):
+        depth = _depth(line)
         # What a block includes is gone at the end of that block.
-        included = set(in_scope) if directive[1] else in_scope
-        sources = []
-        for name in directive[2].split():
+        while blocks[-1][0] > depth:
+            blocks.pop()
+        if not (directive := _INCLUDE.match(line)):
+            lines.append(f"{line}\n")
+            continue
+        if blocks[-1][0] < depth:
+            blocks.append((depth, set(blocks[-1][1])))
+        included = blocks[-1][1]
+        for name in directive[1].split():
             if name not in included:
                 included.add(name)
-                sources.append(_expand(f"include/{name}", included))
-        return indent("\n".join(sources), directive[1])
+                lines.append(indent(_expand(f"include/{name}", included), " " * depth))
+    return "".join(lines)
 
-    return _INCLUDE.sub(include, (_LUA / f"{path}.lua").read_text("utf-8"))
+
+def _depth(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _without_unused_functions(body: str) -> str:
-    """A function's `end` is the next one that is indented as its first line is."""
-    lines, uses = body.splitlines(), Counter(_USE.findall(body))
-    unasked = {name for _, name in _FUNCTION.findall(body) if not uses[f").{name}"]}
+    """A block ends at the next line that is indented less, and a function at its `end`."""
+    lines, mentions = body.splitlines(), defaultdict(list)
+    functions = {name for _, name in _FUNCTION.findall(body)}
+    for number, line in enumerate(lines):
+        for name in _USE.findall(line):
+            mentions[name].append(number)
+
+    def is_used(name: str, start: int, stop: int) -> bool:
+        return any(start <= number < stop and lines[number] for number in mentions[name])
+
+    # The lines at which the blocks around the current line end, each with its depth.
+    ends = [(-1, len(lines))]
     # A function comes before its callers, so going backwards finds what only unused ones call.
-    for start in reversed(range(len(lines))):
-        if (function := _FUNCTION.match(lines[start])) and not uses[function[2]]:
+    for start, line in reversed(list(enumerate(lines))):
+        depth = _depth(line)
+        while ends[-1][0] >= depth:
+            ends.pop()
+        if function := _FUNCTION.match(line):
             stop = lines.index(f"{function[1]}end", start) + 1
-            uses.subtract(_USE.findall("\n".join(lines[start:stop])))
-            del lines[start:stop]
-        elif (export := _EXPORT.match(lines[start])) and export[1] in unasked:
-            uses[export[1]] -= 2
-            del lines[start]
-    return "\n".join(line for line in lines if line)
+            if not is_used(function[2], stop, ends[-1][1]):
+                lines[start:stop] = [""] * (stop - start)
+        elif (export := _EXPORT.match(line)) and export[1] in functions:
+            lines[start] = line if is_used(f").{export[1]}", 0, len(lines)) else ""
+        ends.append((depth, start))
+    return "\n".join(filter(None, lines))
 
 
 def _with_constants_inlined(body: str) -> str:

@@ -108,3 +108,15 @@ def test_unused_functions_and_their_keys_are_left_out(load):
 
     assert re.findall(r"function (\w+)", script.source) == ["queue_keys", "used"]
     assert script.parts == ("meta",)
+
+
+def test_a_block_includes_a_file_once_and_keeps_only_what_it_uses_itself(load):
+    both = "local function first()\nend\nlocal function second()\nend\n"
+    source = (
+        "do\n  --include both\n  --include both\n  first()\nend\n"
+        "do\n  --include both\n  second()\nend\n"
+    )
+
+    script = load(source, both=both)
+
+    assert re.findall(r"function (\w+)", script.source) == ["first", "second"]
