@@ -76,7 +76,7 @@ def many_tenants(bench, depth=100_000):
     ]
 
 
-def tenant_cpu(bench, tasks=400, turns=12):
+def tenant_cpu(bench, tasks=400, turns=40):
     """All of Redis's CPU time, with a real sender and a real worker."""
 
     def take_turn(fleet, tenants):

@@ -40,6 +40,7 @@ def test_it_stores_and_refuses_as_the_general_script_does(
         for record in found.values():
             record.pop("place", None)
             record.pop("ready_at", None)
+            record.setdefault("delivered", False)
             record["turn"] = record.get("turn", "")[:19]
         return found, client.zcard(lines), (client.hget(meta, "flow") or b"")[:48]
 

@@ -27,7 +27,8 @@ local claim = {
   token = args.token, lease_ms = args.lease_ms, count = 0, lost = 0, most = 0, is_full = false,
 }
 -- The reply's messages, the deliveries to write, and the ids that are plain and that are not.
-local claimed, deliveries, plain, controlled = new_list(), new_list(), new_list(), {}
+local claimed, deliveries, plain = new_list(), new_list(), new_list()
+local controlled = q.flow and new_list() or {}
 local may_be_revoked
 
 function claim.is_revoked(message)

@@ -9,6 +9,12 @@
 
 local flow_functions
 
+-- Whether the short twins for tenants may be tried. They write to Redis at once, so they must not
+-- follow anything that has read a record.
+local function may_go_short(q)
+  return q.flow.tenanted > 0 and not q.records
+end
+
 local function flow_control(q)
   if not flow_functions then
     --include flow/arriving flow/returning flow/opening

@@ -25,11 +25,17 @@ end
 
 -- The one place where leases end: by an ack, a release, a parking, a lapse or a burial. The
 -- messages still have their deliveries here. Returns how many of the ids were leased, and how many
--- of those are plain.
-local function end_leases(q, ids)
+-- of those flow control does not know. If they `are_leaving` the queue, it may forget them here.
+local function end_leases(q, ids, are_leaving)
   local plain, controlled = redis.call('ZREM', q.keys.leased, unpack(ids)), 0
   if plain < #ids and q.flow then
     controlled = redis.call('ZREM', q.keys.flow_leased, unpack(ids))
+    if are_leaving and controlled == #ids and may_go_short(q) then
+      --include flow/short_forget
+      if forget_short(q, ids) then
+        return #ids, #ids
+      end
+    end
     flow_control(q).free_slots(q, ids)
   end
   return plain + controlled, plain

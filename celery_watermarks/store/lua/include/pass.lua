@@ -37,7 +37,7 @@ local function issue_pass(q, admission, has_tenant, maxmemory)
     hard_bytes, limits.tenant_hard or NEVER, hard_dead_mark(limits, maxmemory),
     refuses and drain_rate(q) or -1)
 
-  local share = has_tenant and SHARE_OF_ROOM / (SHARE_OF_ROOM + 1) or 1
+  local share = has_tenant and LONE_SHARE or 1
   if EXEMPT[admission] then
     return q.held < calm
   elseif admission == 'ordinary' and refuses and q.held >= hard then

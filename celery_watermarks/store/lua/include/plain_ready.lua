@@ -53,6 +53,11 @@ local function remove_first_plain(q, entries, taken)
   end
 end
 
+-- For a queue with something under flow control.
+local function has_plain(q)
+  return q.held ~= q.flow.held and redis.call('EXISTS', q.keys.ready, q.keys.exempt) > 0
+end
+
 local function plain_place(q, id)
   return tonumber(redis.call('ZSCORE', q.keys.ready, id) or redis.call('ZSCORE', q.keys.exempt, id))
 end

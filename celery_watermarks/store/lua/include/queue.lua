@@ -73,9 +73,7 @@ end
 -- whole set of limits with the time at which it ends.
 local function limits_of(q)
   if not q.limits then
-    local text = q.stored_limits
-      or q.stored_limits == nil and redis.call('HGET', q.keys.meta, 'limits')
-    local stored = text and cjson.decode(text) or {}
+    local stored = q.stored_limits and cjson.decode(q.stored_limits) or {}
     q.limits = stored
     for i = 1, stored.overrides and #stored.overrides or 0 do
       if stored.overrides[i].ends > now then

@@ -82,6 +82,10 @@ local function take_ready(q, claim)
   local following, needs_idle, needs_turns = nil, false, q.flow and q.flow.ready > 0
   if not needs_turns then
     following, needs_turns = take_plain(q, claim)
+  elseif may_go_short(q) and not (q.paused or q.paused_tasks or claim.is_full or has_plain(q)) then
+    --include flow/short_take
+    local has_taken, lane = take_short(q, claim)
+    following, needs_turns = lane, not has_taken
   end
   if needs_turns then
     following, needs_idle = flow_control(q).take_turns(q, claim)

@@ -3,12 +3,12 @@
 
 -- `bytes` is their size in all. For one that its sender scheduled, call `unschedule` first.
 local function remove(q, ids, bytes)
-  local leased, plain = end_leases(q, ids)
+  local leased, unknown = end_leases(q, ids, true)
   if leased < #ids then
     remove_plain(q, ids)
     redis.call('ZREM', q.keys.scheduled, unpack(ids))
   end
-  if plain < #ids and q.flow then
+  if unknown < #ids and q.flow then
     flow_control(q).forget(q, ids)
   end
   resize(q, -redis.call('HDEL', q.keys.messages, unpack(ids)), -bytes)

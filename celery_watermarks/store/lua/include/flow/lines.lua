@@ -9,6 +9,16 @@
 --include flow/records
 
 local TICK_DIGITS = 15
+-- The rotation of the ready messages. A gate's has the gate's name.
+local READY = 'R'
+
+local function lane_name(rotation, rank)
+  return rotation .. string.format('%04d', rank)
+end
+
+local function line_name(lane, tenant)
+  return 'w' .. lane .. string.format('%03d', #tenant) .. tenant
+end
 
 local function member_of(line, tick, id)
   return line .. string.format('%015d', tick) .. '\0' .. id
@@ -48,6 +58,11 @@ end
 local function members_under(q, prefix, most, after)
   write_members(q)
   return read_members(q, prefix, most, after)
+end
+
+local function count_under(q, prefix)
+  write_members(q)
+  return redis.call('ZLEXCOUNT', q.keys.lines, '[' .. prefix, '(' .. prefix .. '\255')
 end
 
 -- The first members of one line.

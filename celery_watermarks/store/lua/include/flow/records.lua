@@ -48,7 +48,8 @@ end
 
 local function call_in_parts(command, key, values)
   for at = 1, #values, MOST_FIELDS_AT_ONCE do
-    redis.call(command, key, unpack(values, at, math.min(at + MOST_FIELDS_AT_ONCE - 1, #values)))
+    local last = at + MOST_FIELDS_AT_ONCE - 1
+    redis.call(command, key, unpack(values, at, last < #values and last or #values))
   end
 end
 

@@ -15,9 +15,7 @@ local function save_flow(q)
   if q.gates[1] or q.timers_changed then
     throttling().set_timers(q)
   end
-  for tenant, before in pairs(q.charged) do
-    rank_tenant(q, tenant, before, record(q, 'h' .. tenant).messages or 0)
-  end
+  rank_tenants(q, q.charged, q.records)
   write_members(q)
   write_records(q)
 end

@@ -38,10 +38,7 @@ local function serve_upcoming(q, member)
     table.remove(turn.front, 1)
   end
   if serve(q, turn, member) then
-    local at = #upcoming + 1
-    while at > 1 and (upcoming[at - 1].rank > turn.rank or upcoming[at - 1].time > turn.time) do
-      at = at - 1
-    end
+    local at = place_among(upcoming, turn)
     if at <= #upcoming or not upcoming.has_more then
       table.insert(upcoming, at, turn)
     end

@@ -1,16 +1,15 @@
 -- What each tenant holds. Its record counts its `messages` and `bytes`, how many are `scheduled`
 -- and `blocked`, and how much it holds on *credit*: as `exempt_messages` and `exempt_bytes` what no
 -- mark judged, and as `overdrawn_messages` and `overdrawn_bytes` what only the ceiling did. The
--- sorted set `tenants` ranks them by their messages, which it rounds down once they are many, so
--- that it seldom changes.
+-- sorted set `tenants` ranks them by their messages. Moving a tenant there is dear, so the score
+-- is rounded down where a few messages do not matter: for a deep tenant, or in a deep queue.
 --include flow/records
 
-local EXACTLY_RANKED, RANK_STEP = 64, 16
+local DEEP_QUEUE = 10000
 
 -- `sign` is 1 for a message that comes, and -1 for one that goes.
-local function charge_tenant(q, entry, sign)
-  local holding, credit = edit(q, 'h' .. entry.tenant), entry.credit
-  q.charged[entry.tenant] = q.charged[entry.tenant] or holding.messages or 0
+local function add_to_holding(q, holding, entry, sign)
+  local credit = entry.credit
   add_to(holding, 'messages', sign)
   add_to(holding, 'bytes', sign * entry.size)
   q.flow.tenanted = q.flow.tenanted + sign
@@ -21,13 +20,34 @@ local function charge_tenant(q, entry, sign)
   end
 end
 
-local function rank_tenant(q, tenant, before, messages)
-  local step = math.min(messages, before) < EXACTLY_RANKED and 1 or RANK_STEP
-  if messages == 0 then
-    redis.call('ZREM', q.keys.tenants, tenant)
-  elseif messages - messages % step ~= before - before % step then
-    redis.call('ZADD', q.keys.tenants, digits(messages - messages % step), tenant)
+local function charge_tenant(q, entry, sign)
+  local holding = edit(q, 'h' .. entry.tenant)
+  q.charged[entry.tenant] = q.charged[entry.tenant] or holding.messages or 0
+  add_to_holding(q, holding, entry, sign)
+end
+
+-- A tenant's score in `tenants`, if that has changed.
+local function new_score(before, messages, in_queue)
+  local least = before < messages and before or messages
+  local step = least >= 64 and 16 or (least >= 16 or in_queue >= DEEP_QUEUE) and 4 or 1
+  local score = messages - messages % step
+  return (before == 0 or score ~= before - before % step) and digits(score)
+end
+
+-- `before` has the messages that some tenants held, and `records` their records as they are now.
+local function rank_tenants(q, before, records)
+  local scored, gone, n = new_list(), {}, 0
+  for tenant, had in pairs(before) do
+    local messages = records['h' .. tenant].messages
+    local score = messages and new_score(had, messages, q.held)
+    if score then
+      scored[n + 1], scored[n + 2], n = score, tenant, n + 2
+    elseif not messages then
+      gone[#gone + 1] = tenant
+    end
   end
+  call_in_parts('ZADD', q.keys.tenants, scored)
+  call_in_parts('ZREM', q.keys.tenants, gone)
 end
 
 local function deepest_tenants(q, most)

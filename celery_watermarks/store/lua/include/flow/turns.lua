@@ -7,26 +7,19 @@
 -- having been away. Messages without a tenant are those of the tenant ''.
 --
 -- A `rank` is a lane as a whole number. The record `c<lane>` has the lane's `clock`, and counts its
--- `turns` and the messages `waiting`. `n<line>` has the line's `turn`, and its own `waiting`.
+-- `turns`. `n<line>` has the line's `turn`, and counts the messages `waiting` in it.
 --
 -- `q.upcoming` is what a claim has read ahead of the ready rotation (see taking.lua). Any change
 -- but serving the next turn discards it.
 --include flow/records flow/lines
 
-local READY = 'R'
 local STEP = 10000
 local RANK_DIGITS, TIME_DIGITS = 4, 19
 
-local function lane_name(rotation, rank)
-  return rotation .. string.format('%04d', rank)
-end
-
-local function line_name(lane, tenant)
-  return 'w' .. lane .. string.format('%03d', #tenant) .. tenant
-end
-
 local function weight_of(q, tenant)
-  local weights = limits_of(q).tenant_weights
+  -- Most queues have no weights, and decoding their limits would cost as much as a few commands.
+  local weights = string.find(q.stored_limits or '', 'tenant_weights', 1, true)
+    and limits_of(q).tenant_weights
   return weights and weights[tenant] or 1
 end
 
@@ -57,7 +50,9 @@ local function drop_turn(q, lane, line, tenant)
   set_member(q, 't', 't' .. lane .. own.turn .. tenant, false)
   own.turn = nil
   add_to(shared, 'turns', -1)
-  shared.clock = shared.turns and shared.clock
+  if not shared.turns then
+    replace(q, 'c' .. lane, {})
+  end
 end
 
 local function join_rotation(q, rotation, id, entry, is_owed)
@@ -65,7 +60,6 @@ local function join_rotation(q, rotation, id, entry, is_owed)
   local line = line_name(lane, tenant)
   set_in_line(q, line, entry.place % LANE, id, true)
   add_to(edit(q, 'n' .. line), 'waiting', 1)
-  add_to(edit(q, 'c' .. lane), 'waiting', 1)
   ensure_turn(q, lane, line, tenant, is_owed)
   q.upcoming = nil
 end
@@ -76,7 +70,6 @@ local function leave_rotation(q, rotation, id, entry)
   local own = edit(q, 'n' .. line)
   set_in_line(q, line, entry.place % LANE, id, false)
   add_to(own, 'waiting', -1)
-  add_to(edit(q, 'c' .. lane), 'waiting', -1)
   if not own.waiting then
     drop_turn(q, lane, line, tenant)
   end
@@ -89,8 +82,17 @@ local function read_turn(rotation, member)
   return {
     member = member, lane = lane, tenant = tenant, line = line_name(lane, tenant),
     rank = string.sub(lane, -RANK_DIGITS) + 0,
-    front = false, time = string.sub(member, at + 1, at + TIME_DIGITS) + 0,
+    time = string.sub(member, at + 1, at + TIME_DIGITS) + 0, front = false, own = false, served = 0,
   }
+end
+
+-- Where a turn that has just been given out belongs in a list of turns that are in order.
+local function place_among(turns, turn)
+  local at = #turns + 1
+  while at > 1 and (turns[at - 1].rank > turn.rank or turns[at - 1].time > turn.time) do
+    at = at - 1
+  end
+  return at
 end
 
 local function next_turn(q, rotation)
@@ -106,7 +108,6 @@ local function serve(q, turn, member)
   if member then
     set_member(q, turn.line, member, false)
     add_to(own, 'waiting', -1)
-    add_to(shared, 'waiting', -1)
     if not own.waiting then
       drop_turn(q, turn.lane, turn.line, turn.tenant)
       return false
