@@ -79,7 +79,7 @@ def test_sellers_share_shipping_which_can_be_paused_and_get_one_email(make_shop)
         visitor.post("/orders", email="a@x.org", cents=5, seller=seller)
 
     answers = [visitor.post("/orders/1/ship").status for _ in range(161)]
-    assert answers == [200] * 160 + [503]
+    assert answers == [200] * 160 + [429]
     assert [visitor.post("/orders/2/ship").status for _ in range(3)] == [200] * 3
 
     assert "Shipping is paused" in shop.manage("carrier", "down")
