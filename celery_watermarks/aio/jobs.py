@@ -12,7 +12,6 @@ import threading
 import types
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -96,10 +95,12 @@ class Job:
 
     def tell_caller(self, value: Any, error: BaseException | None = None) -> None:
         if not self.is_cancelled:
-            # That error means that the loop is closed.
-            with suppress(RuntimeError):
+            try:
                 self._inbox.put(self._loop, self, value, error)
                 return
+            except RuntimeError:
+                # The loop is closed.
+                pass
         self.abandon(value)
 
     def abandon(self, unheard: Any = None) -> None:
@@ -150,7 +151,7 @@ class _Errand:
         self.then = then
 
 
-async def run(coroutine: Coroutine[Any, Any, T], pool: threads.Pool) -> T:
+async def run(coroutine: Coroutine[Any, Any, T], pool: threads.Pool, *, sends: bool = False) -> T:
     """For the event loop: has a thread of the pool begin the job, and awaits its outcome."""
     job = Job(coroutine)
     pool.put(job.start)
@@ -160,9 +161,12 @@ async def run(coroutine: Coroutine[Any, Any, T], pool: threads.Pool) -> T:
             value, error = await future
             if type(value) is _Errand:
                 outcome = await _outcome_of(value)
-        except BaseException:
+        except BaseException as interruption:
             is_told = future.done() and not future.cancelled()
             job.abandon(future.result()[0] if is_told else None)
+            if sends and isinstance(interruption, asyncio.CancelledError):
+                # It may yet be stored, so the running task must not be postponed and send it again.
+                context.note_send()
             raise
         if error:
             try:
@@ -182,15 +186,6 @@ async def _outcome_of(errand: _Errand) -> tuple[Any, Exception | None]:
         return await errand.action(), None
     except Exception as error:
         return None, error
-
-
-async def run_sending(coroutine: Coroutine[Any, Any, T], pool: threads.Pool) -> T:
-    try:
-        return await run(coroutine, pool)
-    except asyncio.CancelledError:
-        # It may yet be stored, so the task that is running must not be postponed and send it again.
-        context.note_send()
-        raise
 
 
 async def in_callers_thread(action: Callable[[], T]) -> T:

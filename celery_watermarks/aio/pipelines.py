@@ -10,7 +10,7 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Awaitable, Hashable
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -135,7 +135,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pipelines.clear)
 
 
-async def run(link: Link, name: Hashable, steps: Steps[T], give_up_at: float = math.inf) -> T:
+def run(link: Link, name: Hashable, steps: Steps[T], give_up_at: float = math.inf) -> Awaitable[T]:
     """For a job. It goes on in the pipeline's thread, which it must not block."""
     of_link = _pipelines.get(link) or _pipelines.setdefault(link, {})
     pipeline = of_link.get(name) or of_link.setdefault(name, _Pipeline())
@@ -147,5 +147,4 @@ async def run(link: Link, name: Hashable, steps: Steps[T], give_up_at: float = m
             threads.timer.call_at(give_up_at, partial(request.answer, silence))
         pipeline.add(link, request)
 
-    outcome: T = await jobs.suspend(hand_over)
-    return outcome
+    return jobs.suspend(hand_over)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -26,19 +26,21 @@ _last_outages: WeakKeyDictionary[Celery, tuple[float, str]] = WeakKeyDictionary(
 """When a send of each app last gave up on Redis while it was being built, and why."""
 
 
-async def send_task(task: Task, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def send_task(task: Task, args: tuple[Any, ...], options: dict[str, Any]) -> Awaitable[Any]:
     call = partial(task.apply_async, *args, **options)
-    return await _send(task._get_app(), call, options.get("outbox"), _is_plain(task))
+    return _send(task._get_app(), call, options.get("outbox"), _is_plain(task))
 
 
-async def send_signature(sig: Signature, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def send_signature(
+    sig: Signature, args: tuple[Any, ...], options: dict[str, Any]
+) -> Awaitable[Any]:
     app = apps.behind(sig.app)
     call = partial(sig.apply_async, *args, **options)
     outbox = options.get("outbox", sig.options.get("outbox"))
     if sig.subtask_type:
-        return await _send(app, call, outbox, True, threads.for_workflows)
+        return _send(app, call, outbox, True, threads.for_workflows)
     task = app._tasks.get(sig.task)
-    return await _send(app, call, outbox, task is None or _is_plain(task))
+    return _send(app, call, outbox, task is None or _is_plain(task))
 
 
 def _is_plain(task: Task) -> bool:
@@ -47,18 +49,18 @@ def _is_plain(task: Task) -> bool:
     return method is Task.apply_async or method.__module__ == "celery_watermarks.app.task"
 
 
-async def _send(
+def _send(
     app: Celery,
     call: Callable[[], Any],
     outbox: object,
     is_plain: bool,
     pool: threads.Pool = threads.for_tasks,
-) -> Any:
+) -> Awaitable[Any]:
     if native_threads.is_beside_gevent():
-        return await jobs.in_callers_thread(call)
+        return jobs.in_callers_thread(call)
     if outbox or app.conf.task_always_eager or not Outlet.of(app).is_ours:
-        return await jobs.in_callers_thread(call)
-    return await jobs.run_sending(_build_and_store(app, call, is_plain, monotonic()), pool)
+        return jobs.in_callers_thread(call)
+    return jobs.run(_build_and_store(app, call, is_plain, monotonic()), pool, sends=True)
 
 
 async def _build_and_store(app: Celery, call: Callable[[], Any], is_plain: bool, at: float) -> Any:

@@ -58,7 +58,7 @@ async def commit(app: Celery, batch: Batch, options: Mapping[str, Any]) -> None:
             if firsts and (is_single or spilling):
                 raise DuplicateSend(firsts[0])
     batch.committed = True
-    if all(action is context.note_send for action in batch.afterwards):
+    if batch.afterwards.count(context.note_send) == len(batch.afterwards):
         context.note_send()
         return
     await jobs.move_to(threads.for_tasks)

@@ -69,6 +69,9 @@ class Timer:
     def _next_due(self) -> Work:
         with self._changed:
             while True:
+                # Waking for work that was called off would only take the GIL from another thread.
+                while self._heap and not self._heap[0][2]:
+                    heapq.heappop(self._heap)
                 left = self._heap[0][0] - monotonic() if self._heap else _LONGEST_SLEEP
                 if left > 0:
                     self._changed.wait(min(left, _LONGEST_SLEEP))

@@ -10,6 +10,7 @@ from celery.app.annotations import resolve_all
 
 from celery_watermarks import apps, values
 from celery_watermarks.compat import patches
+from celery_watermarks.compat.settings import NarrowLayer
 
 # Each setting's old-style name, and the task attribute that takes its default from it.
 _LATE_ACKS = {
@@ -35,22 +36,22 @@ def install(app: Celery) -> None:
         _add_defaults(app)
 
 
-class _Defaults(Mapping[str, bool]):
+class _Defaults(Mapping[str, bool], NarrowLayer):
     """Consulted at each lookup, since the broker URL may be set after `install`."""
 
     def __init__(self, app: Celery, celerys_defaults: Mapping[str, Any]) -> None:
         self._app = app
         # Celery's defaults are in the style of the user's settings, which these must not outrank.
         spellings = [name for new, (old, _) in _LATE_ACKS.items() for name in (new, old)]
-        self._names = [name for name in spellings if name in celerys_defaults]
+        self.names = frozenset(name for name in spellings if name in celerys_defaults)
 
     def __getitem__(self, name: str) -> bool:
-        if name in self._names and apps.reads_watermarks(self._app):
+        if name in self.names and apps.reads_watermarks(self._app):
             return True
         raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names if apps.reads_watermarks(self._app) else ())
+        return iter(self.names if apps.reads_watermarks(self._app) else ())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -44,9 +44,9 @@ async def _apply_signature(self: Any, /, *args: Any, **options: Any) -> Any:
 def sends() -> ModuleType:
     """`aio/sends.py`, with the patches that it relies on."""
     from celery_watermarks.aio import results, sends
-    from celery_watermarks.compat import settings
+    from celery_watermarks.compat import send_shortcuts
 
-    settings.speed_up()
+    send_shortcuts.apply()
     backend_of = celery.Celery.backend.fget
     celery.Celery.backend = property(partial(results.backend_in_use, backend_of))
     wrap(ResultSet, "iter_native", results.subscribe_members)

@@ -11,25 +11,15 @@ from typing import Any
 from celery.app import trace
 from celery.app.task import Context
 
+from celery_watermarks.compat import reprs
 from celery_watermarks.compat.checking import require
 
 
 @cache
 def apply() -> None:
-    require(trace, "saferepr")
     require(Context, "_get_custom_headers")
-    _shorten_repr()
+    reprs.speed_up(trace)
     _shorten_custom_headers()
-
-
-def _shorten_repr() -> None:
-    """The tracer describes every result, with machinery that is made for large ones."""
-    original = trace.saferepr
-
-    def saferepr(value: Any, *args: Any, **options: Any) -> Any:
-        return "None" if value is None else original(value, *args, **options)
-
-    trace.saferepr = saferepr
 
 
 def _shorten_custom_headers() -> None:

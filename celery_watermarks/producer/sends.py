@@ -176,7 +176,7 @@ def _check(outlet: Outlet, sender: Sender, task: Any, options: dict[str, Any]) -
         if not misplaced.NOT_ON_CALL.isdisjoint(options):
             misplaced.check_call(options)
     for step in (*(options.get("chain") or ()), options.get("chord")):
-        if isinstance(step, Mapping):
+        if step and isinstance(step, Mapping):
             if step.get("options", {}).get("idempotency_key") is not None:
                 raise ConfigurationError(_KEY_IN_WORKFLOW)
             flows.check_step(step)

@@ -56,7 +56,6 @@ def build(
     )
     if len(envelope := codec.encode(parts, task_id)) > most_bytes:
         raise MessageTooLarge(len(envelope), int(most_bytes))
-    key = properties.get("idempotency_key")
     outgoing = Outgoing(
         queue=routing_key,
         id=properties.get(sending.PUBLISH_ID) or sending.new_publish_id(),
@@ -65,10 +64,11 @@ def build(
         envelope=envelope,
         admission=Admission.CONTROL if lane == CONTROL_LANE else admission,
         lane=lane,
-        due_ms=sending.due_ms_of(task),
-        expires_ms=sending.expires_ms_of(task),
-        idempotency_key="" if key is None else sending.idempotency_digest(name, key),
     )
+    if task.get("eta") or task.get("expires"):
+        outgoing.due_ms, outgoing.expires_ms = sending.due_ms_of(task), sending.expires_ms_of(task)
+    if (key := properties.get("idempotency_key")) is not None:
+        outgoing.idempotency_key = sending.idempotency_digest(name, key)
     if task and not flow_headers.NAMES.isdisjoint(headers := message["headers"]):
         outgoing.lane = flow_headers.finer_lane(lane, headers)
         outgoing.flow = flow_headers.flow_in(headers, merges=codec.implies_id(parts, task_id))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-import secrets
+import os
+from binascii import b2a_base64
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
@@ -41,15 +42,18 @@ SEND_PROPERTIES = frozenset(
 SATURATION_POLICIES = ("raise", "wait", "spill")
 DEFAULT_SATURATION_TIMEOUT = 30.0
 _LOWEST_PRIORITY = 9
+_ID_LETTERS = bytes.maketrans(b"+/", b"0_")
 
 
 def new_publish_id() -> str:
     # It becomes a dead letter's id, which a command line must not take for an option.
-    return secrets.token_urlsafe(12).replace("-", "0")
+    return b2a_base64(os.urandom(12), newline=False).translate(_ID_LETTERS).decode()
 
 
 def task_id_of(task_fields: Mapping[str, Any]) -> str:
     task_id = task_fields.get("id")
+    if type(task_id) is str and task_id.isascii() and len(task_id) <= LONGEST_TASK_ID:
+        return task_id
     task_id = str(task_id) if isinstance(task_id, UUID | int) else task_id
     fits = isinstance(task_id, str) and len(task_id.encode(errors="replace")) <= LONGEST_TASK_ID
     return str(task_id).encode(errors="replace").decode() if fits else ""
