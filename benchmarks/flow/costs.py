@@ -45,6 +45,9 @@ def _take_turn(store, client, flows):
 
 def _ratios(first, second):
     """For each step, the first side's cost over the second's. Each is for `_take_turn`."""
+    # The scripts that Redis has cached decide in which step Lua collects its garbage.
+    for _, client, _ in (first, second):
+        client.script_flush()
     ratios = defaultdict(list)
     for _ in range(TURNS):
         for step, a, b in zip(STEPS, _take_turn(*first), _take_turn(*second), strict=True):
