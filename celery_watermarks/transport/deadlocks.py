@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from celery_watermarks.errors import QueueSaturated, WatermarksError
+from celery_watermarks.facts import QueueStatus
 from celery_watermarks.limits import Limits
 from celery_watermarks.store import Store
 from celery_watermarks.store.waiters import Waiter, Waiters
@@ -34,6 +35,8 @@ class _Deadlock(NamedTuple):
     victim: Waiter
     renewals: Mapping[object, int]
     """Each record that shows it, with when that was last renewed."""
+    has_absent_holder: bool
+    """Whether a worker that is not connected holds some of the messages, as after a failover."""
 
     def has_lasted_since(self, earlier: _Deadlock) -> bool:
         """Records are read one by one, and may be stale. If each was renewed since, none was."""
@@ -95,7 +98,9 @@ class DeadlockWatch:
         if not self._suspected or self._suspected[0].renewals.keys() != found.renewals.keys():
             self._suspected = found, time.monotonic()
         earlier, seen_at = self._suspected
-        has_waited = time.monotonic() >= seen_at + _LASTS_AT_LEAST_SECONDS
+        # An absent worker gets as long to come back as it would before it was taken for dead.
+        grace = self._store.settings.lease_seconds if found.has_absent_holder else 0
+        has_waited = time.monotonic() >= seen_at + _LASTS_AT_LEAST_SECONDS + grace
         return has_waited and found.has_lasted_since(earlier)
 
 
@@ -113,11 +118,14 @@ def _find(store: Store, first_queue: str) -> _Deadlock | None:
     workers_of: dict[str, set[str]] = {}
     waiters_of: dict[str, list[Waiter]] = {}
     renewals: dict[object, int] = {}
-    unread = {first_queue}
+    unread, has_absent_holder = {first_queue}, False
     while unread:
         stalls = records.stalls(queue := unread.pop())
         leases = sum(stall.leases for stall in stalls.values())
-        if records.has_other_consumers(queue, list(stalls)) and not _is_all(store, queue, leases):
+        if not records.has_other_consumers(queue, list(stalls)):
+            has_absent_holder |= bool(stalls) and _status(store, queue).leased > leases
+        elif not leases or _status(store, queue).depth > leases:
+            # Another consumer has something to claim.
             return None
         workers_of[queue] = set(stalls)
         fresh = [worker for worker in stalls if worker not in waiters_of]
@@ -130,12 +138,11 @@ def _find(store: Store, first_queue: str) -> _Deadlock | None:
                 return None
             renewals[queue, worker] = stall.renewed_ms
     victim = _choose_victim(workers_of, waiters_of)
-    return _Deadlock(victim, renewals) if victim else None
+    return _Deadlock(victim, renewals, has_absent_holder) if victim else None
 
 
-def _is_all(store: Store, queue: str, leases: int) -> bool:
-    """Whether the queue holds no other messages, so that an idle worker has none to claim."""
-    return leases > 0 and store.queues.describe([queue], lambda _: Limits())[0].depth <= leases
+def _status(store: Store, queue: str) -> QueueStatus:
+    return store.queues.describe([queue], lambda _: Limits())[0]
 
 
 def _choose_victim(

@@ -1,9 +1,11 @@
 """`feed` and `wait` inside a task, where the waiter holds a slot that could drain the queue."""
 
 import pytest
+import redis
 
 from celery_watermarks import ConfigurationError, QueueSaturated
-from tests.support.groups import Cluster
+from devtools.servers import HOST
+from tests.support.groups import MASTER_NAME, Cluster, SentinelGroup
 from tests.support.project import POOLS
 from tests.support.tiers import long, usually
 from tests.support.waiting import PATIENCE, wait_for
@@ -79,6 +81,35 @@ def test_two_workers_that_wait_for_each_other_s_queue(make_project, request, ser
     counts, errors = outcomes(results)
     assert counts in ([40], [60])
     assert "postpone=True" in str(errors[0])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fate", ["comes back", "dies"])
+def test_a_worker_that_a_failover_has_cut_off_is_waited_for(make_project, ledger, fate):
+    with SentinelGroup(replicas=1) as group:
+        options = {"master_name": MASTER_NAME, "lease_seconds": 120 if fate == "comes back" else 8}
+        project = make_project(MARKS, tasks=TASKS, broker_url=group.url(), options=options)
+        project.holding.delay()
+        busy = project.worker(pool="solo")
+        wait_for(lambda: ledger.count("started"))
+        result = project.importing.delay("a", 40)
+        project.worker()
+        old = group.master()
+        with redis.Redis(HOST, old.port) as master:
+            outlast_the_watch(master)
+
+        old.kill()
+        wait_for(lambda: group.master() is not old)
+
+        if fate == "dies":
+            busy.kill()
+            assert_one_gives_up([result], 40)
+        else:
+            with redis.Redis(HOST, group.master().port) as master:
+                outlast_the_watch(master)
+                outlast_the_watch(master)
+            ledger.open_gate()
+            assert result.get(PATIENCE) == 40
 
 
 @pytest.mark.long
