@@ -1,5 +1,6 @@
 """Short-lived names must not grow Prometheus or Redis, nor make a counter go backwards."""
 
+import re
 from itertools import count
 
 import pytest
@@ -195,4 +196,6 @@ def test_ten_thousand_short_lived_queues(make_project, client):
     found = accepted(project)
     assert sum(found.values()) == 10_000
     assert len(found) == MOST_NAMED + 2
-    assert client.dbsize() < 2_000
+    kept = {int(n) for key in client.scan_iter(count=1000) for n in re.findall(rb"job-(\d+)", key)}
+    assert kept == set(range(9_500, 10_000))
+    assert sum(b"job-" not in key for key in client.scan_iter(count=1000)) < 10
