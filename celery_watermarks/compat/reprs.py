@@ -11,8 +11,8 @@ from typing import Any
 
 from celery_watermarks.compat.checking import require
 
-_MOST_ITEMS, _LONGEST_TEXT = 20, 200
-_SHOWN_AS_THEY_ARE = frozenset({int, float, bool, type(None)})
+_MOST_ITEMS, _LONGEST_TEXT, _MOST_BITS = 20, 200, 128
+_SHOWN_AS_THEY_ARE = frozenset({float, bool, type(None)})
 
 
 def speed_up(module: ModuleType) -> None:
@@ -38,6 +38,8 @@ def _is_flat(value: Any) -> bool:
     elif kind is dict:
         value = (*value, *value.values())
     for item in value:
+        if type(item) is int and item.bit_length() <= _MOST_BITS:
+            continue
         if type(item) not in _SHOWN_AS_THEY_ARE and not (
             type(item) is str
             and len(item) <= _LONGEST_TEXT

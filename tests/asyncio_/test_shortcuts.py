@@ -92,6 +92,10 @@ def test_arguments_are_described_in_the_same_words(value, maxlen, maxlevels):
     assert amqp.saferepr(value, maxlen, maxlevels=maxlevels) == saferepr(value, maxlen, maxlevels)
 
 
+def test_a_number_too_long_to_show_is_not_looked_at_past_the_limit():
+    assert amqp.saferepr(["x" * 200, 10**5000], 100) == saferepr(["x" * 200, 10**5000], 100)
+
+
 def test_each_thread_has_its_own_stack_of_tasks():
     tasks = _LocalStack()
     assert tasks.stack == []

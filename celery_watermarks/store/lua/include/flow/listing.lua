@@ -53,15 +53,14 @@ end
 local function turns_ahead(q, rank, tenant, plain)
   local lane, ahead = lane_name(READY, rank), 0
   for _, turn in ipairs(ready_lanes(q, rank - 1)) do
-    ahead = ahead + count_under(q, 'w' .. turn.lane)
+    ahead = ahead + (record(q, 'c' .. turn.lane).waiting or 0)
   end
   local function waiting(of)
     return (record(q, 'n' .. line_name(lane, of)).waiting or 0) + (of == '' and plain or 0)
   end
-  local own = waiting(tenant)
+  local own, shared = waiting(tenant), record(q, 'c' .. lane)
   local rounds = (own + 1) / weight_of(q, tenant)
-  local unseen = count_under(q, 'w' .. lane) + plain - own
-  local unseen_lines = record(q, 'c' .. lane).turns or 0
+  local unseen, unseen_lines = (shared.waiting or 0) + plain - own, shared.turns or 0
   local others = deepest_tenants(q, MOST_LINES_LOOKED_AT)
   table.insert(others, 1, '')
   for _, other in ipairs(others) do
