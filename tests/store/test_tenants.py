@@ -86,6 +86,18 @@ def test_drop_head_drops_from_the_deepest(flowing):
     assert set(dropped) == {"first", "heavy"}
 
 
+def test_drop_head_finds_the_deepest_among_thousands_of_small_tenants(flowing):
+    queue = flowing(hard=10_003, overflow="drop-head")
+    for start in range(0, 10_000, 500):
+        messages = [queue.message(tenant=f"small {n}") for n in range(start, start + 500)]
+        queue.store.publishing.publish(messages, admitted=True)
+    queue.send_many(3, "deepest", admission="ordinary", tenant="deepest")
+
+    queue.send(tenant="newcomer")
+
+    assert [letter.task_id for letter in queue.store.letters.of_queue(QUEUE)] == ["deepest"]
+
+
 def test_drop_head_takes_nothing_from_a_light_tenant_for_a_deeper_one(flowing):
     queue = flowing(hard=20, overflow="drop-head")
     queue.send(tenant="light")

@@ -17,8 +17,13 @@ local credit = is_exempt and 'exempt' or args.admission == 'body' and 'overdrawn
 local lane = lane_name(READY, rank)
 local line = line_name(lane, tenant)
 local member = member_of(line, place % LANE, args.id)
-local holding_field, line_field = 'h' .. tenant, 'n' .. line
-local packed = redis.call('HMGET', keys.flow, holding_field, line_field)
+local holding_field, line_field, lane_field = 'h' .. tenant, 'n' .. line, 'c' .. lane
+local packed = redis.call('HMGET', keys.flow, holding_field, line_field, lane_field)
+local own = packed[2] and cmsgpack.unpack(packed[2]) or { turn = nil, waiting = 0 }
+local shared = packed[3] and cmsgpack.unpack(packed[3]) or { turns = 0, waiting = 0 }
+if not own.turn or held + 1 >= DEEP_QUEUE then
+  q.stored_limits = redis.call('HGET', keys.meta, 'limits')
+end
 
 local holding = packed[1] and cmsgpack.unpack(packed[1]) or { messages = 0, bytes = 0 }
 holding.messages, holding.bytes = holding.messages + 1, holding.bytes + size
@@ -26,34 +31,27 @@ if credit then
   holding[credit .. '_messages'] = (holding[credit .. '_messages'] or 0) + 1
   holding[credit .. '_bytes'] = (holding[credit .. '_bytes'] or 0) + size
 end
-local score = new_score(holding.messages - 1, holding.messages, held + 1)
+local score = new_score(holding.messages - 1, holding.messages, is_deep(q, held + 1))
 if score then
   redis.call('ZADD', keys.tenants, score, tenant)
 end
 
--- Spelling out `delivered` makes it too long for Redis to keep the hash as one packed list, all of
--- which it would scan for each new field.
+-- `delivered` pads it past `hash-max-listpack-value`. Otherwise Redis would keep the hash as one
+-- packed list, and scan all of it for each new field.
 local entry = {
   stage = 'ready', rank = rank, place = place, size = size, tenant = tenant, credit = credit,
   exempt = is_exempt or nil, delivered = false,
 }
-local own = packed[2] and cmsgpack.unpack(packed[2]) or { turn = nil, waiting = 0 }
-own.waiting = (own.waiting or 0) + 1
+own.waiting, shared.waiting = (own.waiting or 0) + 1, (shared.waiting or 0) + 1
 if own.turn then
   redis.call('ZADD', keys.lines, '0', member)
-  redis.call('HSET', keys.flow, 'e' .. args.id, cmsgpack.pack(entry),
-    holding_field, cmsgpack.pack(holding), line_field, cmsgpack.pack(own))
 else
   --include flow/turns
-  local shared = redis.call('HGET', keys.flow, 'c' .. lane)
-  shared = shared and cmsgpack.unpack(shared) or { turns = 0 }
-  q.stored_limits = redis.call('HGET', keys.meta, 'limits')
   own.turn, shared.turns = turn_at(q, (shared.clock or 0) + step_of(q, tenant)), shared.turns + 1
   redis.call('ZADD', keys.lines, '0', member, '0', 't' .. lane .. own.turn .. tenant)
-  redis.call('HSET', keys.flow, 'e' .. args.id, cmsgpack.pack(entry),
-    holding_field, cmsgpack.pack(holding), line_field, cmsgpack.pack(own),
-    'c' .. lane, cmsgpack.pack(shared))
 end
+redis.call('HSET', keys.flow, 'e' .. args.id, cmsgpack.pack(entry), holding_field,
+  cmsgpack.pack(holding), line_field, cmsgpack.pack(own), lane_field, cmsgpack.pack(shared))
 
 local controlled, ready, blocked, tenanted, on_credit = 0, 0, 0, 0, 0
 local opens_at, due_at = NEVER, NEVER

@@ -25,7 +25,8 @@ end
 
 -- The one place where leases end: by an ack, a release, a parking, a lapse or a burial. The
 -- messages still have their deliveries here. Returns how many of the ids were leased, and how many
--- of those flow control does not know. If they `are_leaving` the queue, it may forget them here.
+-- of those flow control need not be told of again: plain ones, and those that it has forgotten
+-- here, as it may if they `are_leaving` the queue.
 local function end_leases(q, ids, are_leaving)
   local plain, controlled = redis.call('ZREM', q.keys.leased, unpack(ids)), 0
   if plain < #ids and q.flow then

@@ -60,11 +60,6 @@ local function members_under(q, prefix, most, after)
   return read_members(q, prefix, most, after)
 end
 
-local function count_under(q, prefix)
-  write_members(q)
-  return redis.call('ZLEXCOUNT', q.keys.lines, '[' .. prefix, '(' .. prefix .. '\255')
-end
-
 -- The first members of one line.
 local function front_of(q, line, most)
   if q.members_of[line] then

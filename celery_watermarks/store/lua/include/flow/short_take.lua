@@ -92,6 +92,7 @@ local function write_taken(q, planned, shared, ids, entries, gone)
     end
   end
   if shared.turns > 0 then
+    add_to(shared, 'waiting', -#ids)
     written[w + 1], written[w + 2] = 'c' .. planned[1].lane, cmsgpack.pack(shared)
   else
     deleted[#deleted + 1] = 'c' .. planned[1].lane
@@ -108,7 +109,8 @@ local function take_short(q, claim)
   local turns, shared = read_turns(q, claim.most)
   local lane = shared and turns[1].rank / STEPS_PER_LANE
   local planned = lane and lane <= claim.last_lane and plan(q, turns, shared, claim.most)
-  -- It could not name the next lane, nor end a turn that plain messages have left behind.
+  -- The lane must run out of turns just when the queue runs out of ready messages. Otherwise
+  -- another lane is next, or plain messages have left a turn behind, and both are for taking.lua.
   if not planned or (shared.turns == 0) ~= (q.flow.ready == #planned) then
     return false
   end

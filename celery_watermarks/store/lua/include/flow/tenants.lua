@@ -26,20 +26,25 @@ local function charge_tenant(q, entry, sign)
   add_to_holding(q, holding, entry, sign)
 end
 
--- A tenant's score in `tenants`, if that has changed.
-local function new_score(before, messages, in_queue)
+-- Whether even small tenants may be ranked roughly. `drop-head` picks its victims by their rank.
+local function is_deep(q, held)
+  return held >= DEEP_QUEUE and not string.find(q.stored_limits or '', 'drop-head', 1, true)
+end
+
+-- A tenant's score in `tenants`, or false while its messages round to what they did `before`.
+local function new_score(before, messages, in_deep_queue)
   local least = before < messages and before or messages
-  local step = least >= 64 and 16 or (least >= 16 or in_queue >= DEEP_QUEUE) and 4 or 1
+  local step = least >= 64 and 16 or (least >= 16 or in_deep_queue) and 4 or 1
   local score = messages - messages % step
   return (before == 0 or score ~= before - before % step) and digits(score)
 end
 
 -- `before` has the messages that some tenants held, and `records` their records as they are now.
 local function rank_tenants(q, before, records)
-  local scored, gone, n = new_list(), {}, 0
+  local scored, gone, n, in_deep_queue = new_list(), {}, 0, is_deep(q, q.held)
   for tenant, had in pairs(before) do
     local messages = records['h' .. tenant].messages
-    local score = messages and new_score(had, messages, q.held)
+    local score = messages and new_score(had, messages, in_deep_queue)
     if score then
       scored[n + 1], scored[n + 2], n = score, tenant, n + 2
     elseif not messages then

@@ -7,7 +7,7 @@
 -- having been away. Messages without a tenant are those of the tenant ''.
 --
 -- A `rank` is a lane as a whole number. The record `c<lane>` has the lane's `clock`, and counts its
--- `turns`. `n<line>` has the line's `turn`, and counts the messages `waiting` in it.
+-- `turns` and the messages `waiting`. `n<line>` has the line's `turn`, and its own `waiting`.
 --
 -- `q.upcoming` is what a claim has read ahead of the ready rotation (see taking.lua). Any change
 -- but serving the next turn discards it.
@@ -50,9 +50,7 @@ local function drop_turn(q, lane, line, tenant)
   set_member(q, 't', 't' .. lane .. own.turn .. tenant, false)
   own.turn = nil
   add_to(shared, 'turns', -1)
-  if not shared.turns then
-    replace(q, 'c' .. lane, {})
-  end
+  shared.clock = shared.turns and shared.clock
 end
 
 local function join_rotation(q, rotation, id, entry, is_owed)
@@ -60,6 +58,7 @@ local function join_rotation(q, rotation, id, entry, is_owed)
   local line = line_name(lane, tenant)
   set_in_line(q, line, entry.place % LANE, id, true)
   add_to(edit(q, 'n' .. line), 'waiting', 1)
+  add_to(edit(q, 'c' .. lane), 'waiting', 1)
   ensure_turn(q, lane, line, tenant, is_owed)
   q.upcoming = nil
 end
@@ -70,6 +69,7 @@ local function leave_rotation(q, rotation, id, entry)
   local own = edit(q, 'n' .. line)
   set_in_line(q, line, entry.place % LANE, id, false)
   add_to(own, 'waiting', -1)
+  add_to(edit(q, 'c' .. lane), 'waiting', -1)
   if not own.waiting then
     drop_turn(q, lane, line, tenant)
   end
@@ -108,6 +108,7 @@ local function serve(q, turn, member)
   if member then
     set_member(q, turn.line, member, false)
     add_to(own, 'waiting', -1)
+    add_to(shared, 'waiting', -1)
     if not own.waiting then
       drop_turn(q, turn.lane, turn.line, turn.tenant)
       return false
