@@ -33,9 +33,11 @@ def is_the_workers(error: Exception) -> bool:
     """Whether an error says nothing about the message in hand.
 
     A cold shutdown may run in a signal handler, and what it raises then lands in whatever was
-    running. On gevent, that of a second Ctrl-C always raises.
+    running. On gevent, that of a second Ctrl-C always raises, on Celery 5.6 before it has noted
+    that the worker is ending.
     """
-    return isinstance(error, StoreUnavailable) or state.should_terminate is not None
+    is_gevents = type(error).__module__ == "gevent.exceptions"
+    return isinstance(error, StoreUnavailable) or is_gevents or state.should_terminate is not None
 
 
 def bury(message: Message, error: Exception) -> None:
