@@ -91,7 +91,8 @@ def _fitted(view: View, texts: Sequence[Sequence[str]], width: int) -> dict[int,
     widths = needed | {at: min(needed[at], _USUAL_NAME) for at in names}
 
     def spare() -> int:
-        return width - sum(widths.values()) - _GAP * (len(widths) - 1)
+        # Rich 13 counts the padding at the table's edges, though it is told to leave that out.
+        return width - sum(widths.values()) - _GAP * len(widths)
 
     for at in sorted(needed, key=lambda at: -view.columns[at].rank):
         if spare() < 0 and view.columns[at].rank:
