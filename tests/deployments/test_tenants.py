@@ -119,15 +119,17 @@ def test_what_a_tenants_own_tables_held_is_migrated_and_relayed(site, ask):
     source = f"""
         from django_celery_watermarks.letters.tallies import LetterTally
 
-        call_command("migrate_schemas", "{OURS}", "0004", verbosity=0)
         for name in ("acme", "globex"):
             with schema_context(name):
                 order.delay_on_commit("stranded")
                 InboxEntry.objects.create(key=name)
                 DeadLetter.objects.create(letter_id=name, queue="celery", envelope=b"whole")
+        call_command("migrate_schemas", "{OURS}", "0004", verbosity=0)
+        for name in ("acme", "globex"):
             # Where the first release wrote it.
             connection.cursor().execute(
-                "WITH row AS (DELETE FROM public.{OURS}_outboxmessage RETURNING *) "
+                "WITH row AS (DELETE FROM public.{OURS}_outboxmessage "
+                "WHERE id = (SELECT min(id) FROM public.{OURS}_outboxmessage) RETURNING *) "
                 f"INSERT INTO {{name}}.{OURS}_outboxmessage SELECT * FROM row"
             )
         call_command("migrate_schemas", verbosity=0)

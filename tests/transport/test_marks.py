@@ -99,7 +99,8 @@ def test_refusals_leave_nothing_behind(make_project, broker_url, client, install
             client.pubsub_channels(),
         )
 
-    before = refuse(100)
+    # Python 3.10 gives each function a cache of its own at its 1,024th call.
+    before = refuse(1_100)
     tracemalloc.start()
     try:
         after = refuse(times)
