@@ -1,6 +1,8 @@
 """No message stops a worker, or stays with one that cannot finish it."""
 
 import json
+import pickle
+from contextlib import suppress
 
 import pytest
 from kombu import Producer
@@ -13,12 +15,22 @@ from tests.worker.tasks import Explosive
 TASKS = ["tests.worker.tasks"]
 
 
+def too_deep_to_pickle():
+    """A depth of lists that JSON still decodes. Each Python has its own limits."""
+    nested, depth = [], 0
+    with suppress(RecursionError):
+        while pickle.dumps(nested):
+            for _ in range(50):
+                nested, depth = [nested], depth + 1
+    return depth + 100
+
+
 @pytest.mark.parametrize("install", [True, False])
 def test_an_error_in_the_main_process_buries_its_message(make_project, connect, ledger, install):
     project = make_project(install=install)
     # The first takes the only child, so that the others reach the pool from one of its callbacks.
     project.hold.delay()
-    for depth in (600, 600, 100_000):
+    for depth in (*[too_deep_to_pickle()] * 2, 100_000):
         body = f"[[{'[' * depth}{']' * depth}], {{}}, {{}}]"
         headers = {"task": "echo", "id": f"deep {depth}"}
         json_text = {"content_type": "application/json", "content_encoding": "utf-8"}
