@@ -36,18 +36,20 @@ def waiters():
 async def test_they_share_round_trips_and_the_mark_is_exact(make_project, server, client):
     project = make_project({"*": {"hard": 60}})
     await project.noop.adelay()
+    await until(lambda: not any(one._is_running for one in pipelines_in_use()))
     before = reads(client)
     server.freeze()
     first = started([project.noop.adelay()])
-    await until(lambda: any(pipeline._is_running for pipeline in pipelines_in_use()))
+    await until(lambda: any(one._is_running and not one._requests for one in pipelines_in_use()))
     sends = first + started(project.noop.adelay() for _ in range(99))
     await until(lambda: queued_for_redis() >= 90)
     server.thaw()
 
-    refused = [one for one in await outcomes(sends) if isinstance(one, QueueSaturated)]
+    errors = [one for one in await outcomes(sends) if isinstance(one, BaseException)]
 
     assert reads(client) - before < 30
-    assert (len(refused), project.status().depth) == (41, 60)
+    assert [error for error in errors if not isinstance(error, QueueSaturated)] == []
+    assert (len(errors), project.status().depth) == (41, 60)
     assert project.status().counters["refused"] == 41
 
 
